@@ -93,9 +93,10 @@ pub struct Record {
     /// The declaration's `settings` when it was last declared, by which a renamed section is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<Fingerprint>,
-    /// It has come from a backup since its last new revision, maybe from another host.
+    /// The client that the current revision was imported from vouches for no further target: they
+    /// have been credited, or the record has come from a backup.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_restored: bool,
+    pub ignores_import: bool,
     /// For a certificate that is only received.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reception: Option<Box<Reception>>,
@@ -125,7 +126,7 @@ impl Record {
     /// services. Once it is installed, those have their deliveries, and any other is new.
     pub fn was_delivered_before_import(&self) -> bool {
         let is_imported = self.current.as_ref().is_some_and(|current| current.adopted);
-        is_imported && !self.is_restored && self.installed_leaf().is_none()
+        is_imported && !self.ignores_import && self.installed_leaf().is_none()
     }
 
     /// The current revision's certificate, once the folder holds it.
@@ -167,11 +168,11 @@ impl Record {
 
         let replaced = self.current.replace(issued);
         self.adopted_until = replaced
-            .filter(|replaced| replaced.adopted && !self.is_restored)
+            .filter(|replaced| replaced.adopted && !self.ignores_import)
             .map(|replaced| replaced.not_after);
         self.changed_at = now;
 
-        self.is_restored = false;
+        self.ignores_import = false;
         self.chain = None;
         self.reissue_reason = None;
         self.renewal_info = None;

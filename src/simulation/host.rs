@@ -286,9 +286,13 @@ impl Host {
 
     /// While the process waits for no call, the wall clock jumps, so that months take few rounds.
     pub fn jump(&self) {
+        self.jump_within(Duration::MAX);
+    }
+
+    pub fn jump_within(&self, longest: Duration) {
         let mut facts = self.world.facts();
         let lifetime = facts.lifetime;
-        let jump = (lifetime / 8).mul_f64(facts.rng.f64());
+        let jump = (lifetime / 8).mul_f64(facts.rng.f64()).min(longest);
         if facts.strikes("suspend", 400) {
             facts.skip(2 * lifetime);
         } else if facts.calls_in_flight == 0 {

@@ -92,7 +92,13 @@ impl Invariants {
         let mut owned_values = BTreeSet::new();
         for name in names {
             let record = store.record(&name);
+            let is_forced = record.owned.removal.is_some_and(|removal| removal.force);
             for published in &record.owned.published {
+                // `remove --force` tells the operator to delete these by hand.
+                if is_forced && published.retry.is_some() {
+                    let internet = &mut self.programs.world.facts().internet;
+                    internet.withdraw(&published.response);
+                }
                 owned_values.insert(value(&published.response).to_owned());
             }
 

@@ -71,7 +71,7 @@ impl Judge {
                     continue;
                 };
                 assert!(
-                    self.is_excused(&holder),
+                    self.is_excused(&holder, health),
                     "{} is {}, but {} holds {flaw}, after {:?}, at {}: {:?}\n{health:#?}",
                     section.name,
                     health.state,
@@ -179,13 +179,18 @@ impl Judge {
         holders
     }
 
-    fn is_excused(&self, holder: &Holder<'_>) -> bool {
+    fn is_excused(&self, holder: &Holder<'_>, health: &Health) -> bool {
+        let knowledge = &self.programs.knowledge;
+        let changed_at = holder.slot.changed_at;
+        // Until the verification of a lie has ended, what was held before is as little known.
+        if !claims_current(health) && changed_at.is_some_and(|at| !knowledge.has_inspected(at)) {
+            return true;
+        }
+
         match (holder.slot.surprise, holder.view) {
             (None, _) | (Some(Surprise::Lie(_)), View::Known) => false,
             (Some(_), View::Hidden) => true,
-            (Some(Surprise::Lie(at) | Surprise::Change(at)), _) => {
-                !self.programs.knowledge.has_inspected(at)
-            }
+            (Some(Surprise::Lie(at) | Surprise::Change(at)), _) => !knowledge.has_inspected(at),
         }
     }
 

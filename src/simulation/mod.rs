@@ -35,6 +35,8 @@ use self::world::{Tally, World};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(86_400);
+/// A jump of this length misses no reload's window.
+const WINDOW_STEP: Duration = Duration::from_secs(110 * 60);
 
 /// The start of the config, where no operator writes it.
 const ISSUER_AND_ZONE: &str = "

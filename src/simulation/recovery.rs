@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::HOUR;
 use super::host::Host;
 use super::judge::health_of;
 use super::operator::{Command, Section};
 use super::programs::Port80;
 use super::world::{SITES, Site, Stuck};
+use super::{HOUR, WINDOW_STEP};
 use crate::engine::Handle;
 use crate::health::{HealthState, Report};
 use crate::model::Timestamp;
@@ -147,7 +147,12 @@ impl Host {
                 // nearer.
                 sleep(HOUR / 6).await;
             }
-            self.jump();
+            let mut states = report.certificates.iter().map(|health| health.state);
+            if states.any(|state| state == HealthState::Renewing) {
+                self.jump_within(WINDOW_STEP);
+            } else {
+                self.jump();
+            }
         }
     }
 

@@ -243,6 +243,10 @@ fn delays(managed: &ManagedCertificate, record: &Record, work: Work) -> Vec<Fing
 
     let after_order = order_hooks::closing_commands(certificate);
     match work {
+        // An order that needs no port must not keep the server stopped.
+        Work::Issue | Work::DryRun | Work::Answer if ports::needed(certificate).is_empty() => {
+            after_order.iter().map(Command::fingerprint).collect()
+        }
         Work::Issue | Work::DryRun | Work::Answer | Work::Files => {
             let after = certificate.challenge.after.iter();
             let commands = after.chain(&after_order);

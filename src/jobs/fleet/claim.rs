@@ -294,7 +294,16 @@ impl AttemptStore for Claim<'_> {
 
     /// If the fleet does not hear of the certificate now, it is offered later.
     async fn issued(&self, issued: Issued, chain: Chain) -> Result<(), OrderInterrupt> {
+        let job = self.job();
+        let attempt = job.record().attempts;
+        let is_expired = issued.not_after <= job.cx.now();
         self.local().issued(issued, chain).await?;
+
+        // It is never offered, so nothing else would end the order that brings it again and again.
+        if is_expired {
+            self.edit(|latest| document::close_attempt(latest, attempt))
+                .await?;
+        }
         Ok(self.sync().await?)
     }
 }

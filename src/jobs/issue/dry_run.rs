@@ -88,7 +88,7 @@ async fn order(job: IssueJob<'_>, name: &str, settings: AcmeIssuer) -> Result<Ru
         .drive()
         .await?;
 
-    // A check's test responses look like ours. The clean-up after it takes both.
+    // A check's test responses look like our leftovers. The clean-up after it takes both.
     if !job.control.options.is_checking {
         let is_ours = |published: &PublishedResponse| published.attempt == NeededBy::NoAttempt;
         challenges::withdraw_all(job, is_ours).await?;

@@ -125,6 +125,7 @@ pub fn credit_import(record: &mut Record, declaration: &Declaration, leaf: Optio
             });
         }
     }
+    record.ignores_import = true;
 }
 
 /// For a target that is found to hold `certificate`. Of a stopped service nothing is learned.

@@ -6,7 +6,7 @@ use crate::model::{Delivery, Record};
 /// it is done. Files are left to the next inspection, which reads them.
 pub fn start_deliveries_over(record: &mut Record) {
     record.forget_holdings();
-    record.is_restored = true;
+    record.ignores_import = true;
 
     // Back-offs and the addresses that were found may be another host's.
     for (target, delivery) in &mut record.deliveries {

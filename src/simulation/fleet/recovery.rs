@@ -9,14 +9,12 @@ use super::{Fleet, LIFETIME};
 use crate::health::HealthState;
 use crate::simulation::judge::Judge;
 use crate::simulation::operator::{Command, Role};
-use crate::simulation::{DAY, HOUR};
+use crate::simulation::{DAY, HOUR, WINDOW_STEP};
 
 /// The longest back-off ends well before this.
 const TIME_TO_AGREE: Duration = DAY.saturating_mul(5);
 /// A rollback is held until the next renewal. So may a server be left that has ignored its reload.
 const TIME_TO_SERVE: Duration = LIFETIME.saturating_mul(2);
-/// No window is shorter.
-const STEP: Duration = Duration::from_secs(110 * 60);
 
 const STUCK: [HealthState; 4] = [
     HealthState::Failing,
@@ -80,10 +78,12 @@ impl Fleet {
                 let name = &section.name;
                 let health = machine.health(&section).unwrap();
                 let is_valid = health.not_after > Some(self.world.now());
-                if !is_valid || STUCK.contains(&health.state) {
+                // What it has gone back to may lack a name, or be near its end.
+                let is_rolled_back = machine.is_rolled_back(&section);
+                if !is_valid || (STUCK.contains(&health.state) && !is_rolled_back) {
                     return Some(format!("{name} is unwell on {machine}: {health:#?}"));
                 }
-                if section.role == Role::KeepsOwn || machine.is_rolled_back(&section) {
+                if section.role == Role::KeepsOwn || is_rolled_back {
                     continue;
                 }
 
@@ -120,7 +120,7 @@ impl Machine {
         let certificates = state.report.iter().flat_map(|report| &report.certificates);
         let waits = certificates.filter_map(|health| match health.state {
             HealthState::Ok | HealthState::Retired => None,
-            HealthState::Renewing => Some(STEP),
+            HealthState::Renewing => Some(WINDOW_STEP),
             _ => Some(health.next_attempt?.since(now) + HOUR),
         });
         waits.min()

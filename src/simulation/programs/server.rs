@@ -58,6 +58,8 @@ pub(in crate::simulation) struct Slot {
     earlier: Option<Chain>,
     /// Why it may hold something else than it was last given.
     pub surprise: Option<Surprise>,
+    /// When it changed by itself, if it has loaded nothing since. A lie may have followed.
+    pub changed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -148,11 +150,13 @@ impl Slot {
             self.earlier = self.held.replace(chain).or(self.earlier.take());
         }
         self.surprise = None;
+        self.changed_at = None;
     }
 
     pub fn change_to(&mut self, chain: Option<Chain>, now: Timestamp) {
         self.held = chain;
         self.surprise = Some(Surprise::Change(now));
+        self.changed_at = Some(now);
     }
 
     pub fn fall_back(&mut self, now: Timestamp) {

@@ -172,7 +172,7 @@ fn without_deliveries(mut store: Value) -> Value {
     let entries = store.as_object_mut().unwrap().values_mut();
     for record in entries.filter_map(Value::as_object_mut) {
         record.remove("deliveries");
-        record.remove("is_restored");
+        record.remove("ignores_import");
     }
     store
 }

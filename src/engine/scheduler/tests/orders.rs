@@ -134,3 +134,24 @@ fn an_order_through_the_web_server_waits_until_the_server_is_started_again() {
     host.end(&after_job, host_job_outcome(None));
     assert_eq!(host.doing(Work::Issue), ["through"]);
 }
+
+#[test]
+fn an_order_that_needs_no_port_does_not_keep_the_server_stopped() {
+    let config = format!(
+        "[http01]\n{STOPS_SERVER}\n{}{}",
+        certificate("borrows", ""),
+        certificate("slow", "http_command = 'publish'")
+    );
+    let mut host = Host::daemon(&config);
+    host.start();
+    let borrows = &host.certificate_set.config.certificates["borrows"];
+    let after = borrows.challenge.after.clone().unwrap();
+    let after_job = Subject::HostJob(HostJob::After(after.fingerprint()));
+    host.store.pending_commands.push(after);
+
+    host.finish("borrows", Work::Issue);
+    host.finish("borrows", Work::Files);
+
+    assert_eq!(host.doing(Work::Issue), ["slow"]);
+    assert!(host.is_running(&after_job));
+}

@@ -21,7 +21,7 @@ use crate::config::AcmeIssuer;
 use crate::issuer::{Issuer, Order};
 use crate::jobs::JobError;
 use crate::model::order::{Authorization, IssuerError, IssuerErrorKind, OrderStatus};
-use crate::model::{Attempt, Identifier, NeededBy, PublishedResponse};
+use crate::model::{Attempt, ChallengeResponse, Identifier, NeededBy, PublishedResponse};
 use crate::pki::Key;
 use crate::plan::issuance::attempt;
 use crate::plan::order::errors::{self, Recovery};
@@ -66,6 +66,8 @@ pub struct OrderRun<'a> {
     is_kept_key_refused: bool,
     /// The order was no longer ready for the first CSR that we sent.
     is_finalized_by_another: bool,
+    /// The responses that this run has entered.
+    entered: Vec<ChallengeResponse>,
     /// With optional names: those that were not valid yet when this run responded.
     unvalidated: Vec<Identifier>,
     /// The optional names whose challenges this run could not answer, and why.
@@ -101,6 +103,7 @@ impl<'a> OrderRun<'a> {
             tried_delay: polling::FIRST_GUESS,
             is_kept_key_refused: false,
             is_finalized_by_another: false,
+            entered: Vec::new(),
             unvalidated: Vec::new(),
             unanswered: Vec::new(),
             csr_error: None,
@@ -328,8 +331,12 @@ impl<'a> OrderRun<'a> {
         self.relays.clear();
 
         let needed_by = self.needed_by();
+        let entered = &self.entered;
         let is_meant = |published: &PublishedResponse| {
+            // A dry run shares its label with the test responses of a check.
+            let is_own = needed_by != NeededBy::NoAttempt || entered.contains(&published.response);
             published.attempt == needed_by
+                && is_own
                 && published.retry.is_none()
                 && (withdrawal == Withdrawal::All || !published.response.is_outside())
         };

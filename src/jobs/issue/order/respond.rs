@@ -241,6 +241,7 @@ impl OrderRun<'_> {
 
         let job = self.job;
         let needed_by = self.needed_by();
+        self.entered.extend_from_slice(responses);
         owned::enter_responses(job.cx, job.name(), needed_by, responses).await?;
         if responses.iter().any(ChallengeResponse::is_outside) {
             job.cx

@@ -52,6 +52,10 @@ impl Folder {
         }
 
         for name in [NEXT_KEY, CURRENT].into_iter().chain(LINKED) {
+            if name == CURRENT && self.links_to_certificate() && !other.links_to_certificate() {
+                continue;
+            }
+
             let from = other.path().join(name);
             let to = self.path().join(name);
             match fs::read_link(&from) {
@@ -61,6 +65,13 @@ impl Folder {
         }
         file::sync_folder(self.path())?;
         self.copy_originals(other)
+    }
+
+    /// And not to a placeholder, or nowhere.
+    fn links_to_certificate(&self) -> bool {
+        let placeholder = Revision::PLACEHOLDER.to_string();
+        let target = fs::read_link(self.path().join(CURRENT));
+        target.is_ok_and(|target| target != Path::new(&placeholder))
     }
 
     fn copy_revision(&self, other: &Self, revision: Revision) -> Result<(), FileError> {
