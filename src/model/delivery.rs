@@ -156,6 +156,9 @@ pub struct Delivery {
     /// A name has been added since it got that certificate.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lacks_names: bool,
+    /// That certificate came without its issuer, and a later one has made up for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_issuer: bool,
     /// The service was not running, so it was neither reloaded nor seen serving.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stopped: bool,

@@ -94,7 +94,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<Fingerprint>,
     /// The client that the current revision was imported from vouches for no further target: they
-    /// have been credited, or the record has come from a backup.
+    /// have been credited, or the record has come from a backup or from the files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignores_import: bool,
     /// For a certificate that is only received.

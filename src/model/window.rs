@@ -3,6 +3,7 @@
 mod zone;
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::ToSpan;
 use jiff::civil::{Date, Time};
@@ -53,6 +54,10 @@ impl ReloadWindow {
             .filter_map(|date| self.on(date, zone))
             .find(|occurrence| occurrence.closes > now.seconds())
             .map(|occurrence| Timestamp::from_seconds(occurrence.opens))
+    }
+
+    pub fn length(self) -> Duration {
+        Duration::from_secs(60 * self.length_in_minutes().unsigned_abs())
     }
 
     fn on(self, date: Date, zone: &TimeZone) -> Option<Occurrence> {

@@ -160,6 +160,7 @@ fn take_edit(
     let name = &managed.name;
     certificate.managed = managed.clone();
     certificate.inspection.is_required = true;
+    certificate.inspection.done_at = None;
     certificate.inspection.is_outdated = certificate.inspection.is_running;
 
     let outdated_lanes: &[Lane] = match edit {

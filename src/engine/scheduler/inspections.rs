@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::certificate::{FailedInspection, StuckJob};
+use super::certificate::{CertificateState, FailedInspection, StuckJob};
 use super::event::{Action, Inspected, JobOutcome, internal_error};
 use super::faults::next_backoff;
 use super::job::{BatchId, CommandId, HostJob, Job, Lane, Subject};
 use super::{Scheduler, Turn};
 use crate::jobs::reconcile::batch;
-use crate::model::{CertificateName, Timestamp};
+use crate::model::{CertificateName, Record, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
+use crate::plan::delivery;
 
 #[derive(Default)]
 pub(super) struct InspectionQueue {
@@ -117,12 +118,7 @@ impl Scheduler {
         }
 
         if certificate.is_changing_files() || certificate.has_hung_files() {
-            // A hook may take minutes, and the record says that it is pending. Of a command or a
-            // write it may say nothing, so a reader waits for those.
-            let is_writing =
-                certificate.running(Lane::Files).is_some() && certificate.stuck.is_empty();
-            let readers_wait =
-                is_writing || (certificate.changing > 0 && !certificate.has_hung_files());
+            let readers_wait = must_readers_wait(certificate, &turn.facts.record(name));
             for id in std::mem::take(&mut certificate.inspection.next_for) {
                 if readers_wait && self.commands.is_reader(id) {
                     certificate.inspection.next_for.push(id);
@@ -270,6 +266,24 @@ impl Scheduler {
         }
         self.consider(name, turn);
     }
+}
+
+/// For an inspection that cannot start. They need not if they are told anyway that work is stuck,
+/// or that a delivery such as a slow hook is pending.
+fn must_readers_wait(certificate: &CertificateState, record: &Record) -> bool {
+    if certificate.has_hung_files() {
+        return false;
+    }
+    if certificate.changing > 0 {
+        return true;
+    }
+    let Some(declaration) = certificate.managed.config_status.declaration() else {
+        return false;
+    };
+
+    let is_writing = certificate.running(Lane::Files).is_some();
+    certificate.stuck.is_empty()
+        && (is_writing || delivery::pending(declaration, record).is_empty())
 }
 
 /// The jobs that rotate the roots of the certificate's local issuers.

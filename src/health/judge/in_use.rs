@@ -41,7 +41,7 @@ pub(super) fn undelivered(case: &Case<'_>) -> Option<Verdict> {
     }
 
     let late = late(case);
-    let Some(lack) = empty(case).or_else(|| without_names(case)) else {
+    let Some(lack) = empty(case).or_else(|| incomplete(case)) else {
         return late;
     };
 
@@ -89,10 +89,17 @@ fn empty(case: &Case<'_>) -> Option<Verdict> {
     Some(because(error).since(case.record.changed_at))
 }
 
-fn without_names(case: &Case<'_>) -> Option<Verdict> {
-    let holding = case.holdings.iter().find(|holding| holding.lacks_names)?;
+fn incomplete(case: &Case<'_>) -> Option<Verdict> {
+    let mut holdings = case.holdings.iter();
+    let holding = holdings.find(|holding| holding.lacks_names || holding.lacks_issuer)?;
+    let missing = if holding.lacks_names {
+        "the names that were added"
+    } else {
+        "its chain"
+    };
+
     let error = format!(
-        "{} holds a certificate without the names that were added",
+        "{} holds a certificate without {missing}",
         name(case, holding)
     );
     Some(because(error).since(case.record.changed_at))

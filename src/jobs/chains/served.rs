@@ -6,7 +6,7 @@ use super::roots;
 use crate::config::Certificate;
 use crate::delivery::verify::Presented;
 use crate::jobs::Context;
-use crate::model::{Revision, Timestamp};
+use crate::model::{Problem, Revision, Timestamp};
 use crate::pki::{self, Path, PathError};
 use crate::plan::issuance::chain;
 use crate::plan::renewal;
@@ -20,6 +20,8 @@ pub enum ServedFault {
     Invalid(PathError),
     #[error("an outdated chain: its issuer {subject} expires at {at}")]
     EndsSoon { subject: String, at: Timestamp },
+    #[error("a chain that could not be checked: {0}")]
+    Unchecked(Problem),
 }
 
 /// What is wrong with the issuers that a server has sent with a revision's leaf. What is
@@ -62,8 +64,11 @@ pub async fn served_fault(
         Ok(Some(Path::presented(&ours, &sent, &roots, now)))
     };
 
-    // Files that cannot be read are reported by the inspection of their folder.
-    let path = match cx.read_blocking(check).await.ok()?? {
+    let checked = match cx.read_blocking(check).await {
+        Ok(checked) => checked?,
+        Err(problem) => return Some(ServedFault::Unchecked(problem)),
+    };
+    let path = match checked {
         Ok(path) => path,
         Err(error @ PathError::MissingIssuer { .. }) => {
             return Some(ServedFault::Incomplete(error));

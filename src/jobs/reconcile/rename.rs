@@ -147,10 +147,13 @@ async fn copy_files(
     let to = cx.state.folder(name);
     let is_renamed_back = takeover.own.owned.renamed_to.is_some();
     let is_passed_on = takeover.predecessor.is_passed_on();
-    let ledger = takeover.taken.owned.lasting();
+    let mut owned = takeover.taken.owned.lasting();
     let attempt = takeover.taken.attempt.clone();
 
     cx.write_blocking(move || {
+        // An old store may not know that the takeover has been made.
+        let is_passed_on =
+            is_passed_on || from.ledger()?.is_some_and(|old| old.renamed_to.is_some());
         let has_own_revisions = if is_passed_on {
             to.highest_revision()?.0 > 0
         } else {
@@ -160,7 +163,10 @@ async fn copy_files(
             return Ok(false);
         }
 
-        to.save_owned(&ledger)?;
+        if let Some(in_file) = to.ledger()? {
+            ledger::add_responses(&mut owned, &in_file);
+        }
+        to.save_owned(&owned)?;
         // Before the revisions, since the retired section's job may still make one of the order.
         if let Some(attempt) = &attempt {
             to.copy_order_from(&from, attempt)?;

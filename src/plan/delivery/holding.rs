@@ -17,6 +17,7 @@ pub struct Holding<'a> {
     /// `None` if it holds nothing, or only a placeholder.
     pub not_after: Option<Timestamp>,
     pub lacks_names: bool,
+    pub lacks_issuer: bool,
     pub evidence: Evidence,
     pub checked_at: Option<Timestamp>,
 }
@@ -154,6 +155,7 @@ fn stored_holding<'a>(record: &Record, target: &'a TargetId) -> Holding<'a> {
         certificate: delivery.certificate,
         not_after: delivery.in_use_until,
         lacks_names: delivery.lacks_names,
+        lacks_issuer: delivery.lacks_issuer,
         evidence,
         checked_at: delivery.checked_at,
     }
@@ -166,6 +168,7 @@ fn before_first_delivery<'a>(record: &Record, target: &'a TargetId) -> Holding<'
         certificate: None,
         not_after: None,
         lacks_names: false,
+        lacks_issuer: false,
         evidence: Evidence::Assumed,
         checked_at: None,
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::holding::holding;
-use crate::model::window::Zone;
+use crate::model::window::{ReloadWindow, Zone};
 use crate::model::{Record, TargetId, Timestamp};
 use crate::plan::{ConfigStatus, Declaration, Due, Facts};
 
@@ -46,12 +46,19 @@ pub fn reload_time(facts: &Facts<'_>, declaration: &Declaration, target: &Target
         // The service has no certificate of ours to go on with.
         return ReloadTime::Now;
     };
-    if held.revoked_at(facts.revocations).is_some() {
+    if held.lacks_issuer || held.revoked_at(facts.revocations).is_some() {
         return ReloadTime::Now;
     }
 
     let margin = (lifetime / 20).min(LONGEST_MARGIN);
-    if opening.max(facts.now) + margin >= served_until {
+    let mut next_chance = opening.max(facts.now);
+    if facts.options.once
+        && let Some(window) = window_of(declaration, target)
+    {
+        // A timer may not run again until the window is about to close.
+        next_chance = next_chance.max(opening + window.length());
+    }
+    if next_chance + margin >= served_until {
         // The served certificate would expire while we wait.
         return ReloadTime::Now;
     }
@@ -83,11 +90,15 @@ fn window_opening(
     target: &TargetId,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    let window = declaration.windows.get(target.service()?)?;
+    let window = window_of(declaration, target)?;
     match &declaration.zone {
         Some(zone) => window.opening(now, zone),
         None => window.opening(now, &Zone::default()),
     }
+}
+
+fn window_of(declaration: &Declaration, target: &TargetId) -> Option<ReloadWindow> {
+    declaration.windows.get(target.service()?).copied()
 }
 
 /// The config status that `status` judges by where no daemon runs. The reload will be made by a

@@ -43,14 +43,14 @@ pub fn valid_until(record: &Record) -> Option<Timestamp> {
 }
 
 /// For a revision that is about to be replaced: a target that goes on holding it has only until
-/// its issuer ends, and waits for no window if it lacks one.
+/// its issuer ends, or lacks one.
 pub fn note_flaw_in_holdings(record: &mut Record) {
     let Some(flaw) = flaw(record).cloned() else {
         return;
     };
     let leaf = record.installed_leaf();
 
-    for (target, delivery) in record.deliveries.iter_mut() {
+    for delivery in record.deliveries.values_mut() {
         if delivery.certificate != leaf {
             continue;
         }
@@ -58,7 +58,7 @@ pub fn note_flaw_in_holdings(record: &mut Record) {
             ChainFlaw::EndsEarly { at, .. } => {
                 delivery.in_use_until = delivery.in_use_until.min(Some(at));
             }
-            ChainFlaw::MissingIssuer { .. } => delivery.is_urgent |= target.service().is_some(),
+            ChainFlaw::MissingIssuer { .. } => delivery.lacks_issuer = true,
         }
     }
 }
@@ -165,7 +165,7 @@ mod tests {
     }
 
     #[test]
-    fn a_service_that_holds_a_chain_without_its_issuer_waits_for_no_window() {
+    fn a_target_that_holds_a_chain_without_its_issuer_is_marked() {
         let service = TargetId::Service("app".into());
         let missing = ChainFlaw::MissingIssuer {
             subject: "CN=sub".into(),
@@ -183,7 +183,7 @@ mod tests {
 
             note_flaw_in_holdings(&mut record);
 
-            assert_eq!(record.deliveries[&service].is_urgent, expected);
+            assert_eq!(record.deliveries[&service].lacks_issuer, expected);
         }
     }
 

@@ -189,6 +189,7 @@ fn take_revision(record: &mut Record, issued: Issued, now: Timestamp) -> Option<
     // A store that has missed a revision may have missed a rollback too, so a service may hold an
     // older certificate than the record says.
     record.forget_holdings();
+    record.ignores_import = true;
     Some(format!(
         "revision {revision} was missing from the store; read it from its files"
     ))

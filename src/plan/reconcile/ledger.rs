@@ -77,13 +77,7 @@ pub fn merge(owned: &mut OwnedResources, in_file: &OwnedResources, counter: Revi
         owned.services.clone_from(&in_file.services);
     }
     owned.outputs.extend(in_file.outputs.clone());
-
-    for published in &in_file.published {
-        let mut entered = owned.published.iter();
-        if !entered.any(|known| known.response == published.response) {
-            owned.published.push(published.clone());
-        }
-    }
+    add_responses(owned, in_file);
 
     owned.rollback = in_file
         .rollback
@@ -93,6 +87,15 @@ pub fn merge(owned: &mut OwnedResources, in_file: &OwnedResources, counter: Revi
     owned.renamed_to.clone_from(&in_file.renamed_to);
     if owned.received_from.is_none() {
         owned.received_from.clone_from(&in_file.received_from);
+    }
+}
+
+pub fn add_responses(owned: &mut OwnedResources, in_file: &OwnedResources) {
+    for published in &in_file.published {
+        let mut entered = owned.published.iter();
+        if !entered.any(|known| known.response == published.response) {
+            owned.published.push(published.clone());
+        }
     }
 }
 

@@ -349,7 +349,15 @@ impl Operator {
 
     /// Is called when the edit is saved, and again when it has been read.
     fn note_edit(&self, site: Site, edit: Edit) {
+        let now = self.world.now();
         if edit == Edit::Rename {
+            // Only a survey shows which files nginx names now.
+            let mut state = self.programs.state();
+            if let Some(config) = state.server(NGINX).sites.get_mut(site)
+                && self.section(site).verify == Verify::Found
+            {
+                config.slot.surprise.get_or_insert(Surprise::Change(now));
+            }
             return;
         }
         if edit == Edit::Issuance {
@@ -357,7 +365,6 @@ impl Operator {
         }
 
         // An address may only now be one that certkeeper looks at, and nginx one that it finds.
-        let now = self.world.now();
         self.programs.knowledge.forget_ports_of(site);
         let mut state = self.programs.state();
         if let Some(config) = state.server(NGINX).sites.get_mut(site) {

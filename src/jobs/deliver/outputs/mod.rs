@@ -42,6 +42,7 @@ pub(super) async fn write(
         .await?;
 
     // First, so that a crash after the outputs are written loses no reload.
+    stop_if_taken_over(cx, name, &writes)?;
     mark_readers_pending(cx, certificate, &writes).await?;
     enter_as_ours(cx, name, &mut writes).await?;
     let services = services_to_keep(certificate);
@@ -53,6 +54,7 @@ pub(super) async fn write(
 
     match cx.save_owned(name).await {
         Ok(()) => {
+            stop_if_taken_over(cx, name, &writes)?;
             let staged = stage(cx, &mut writes).await;
             let formats = certificate.outputs.iter().map(|output| output.format);
             let has_split_pair = overwrite::has_split_pair(formats);
@@ -102,6 +104,25 @@ async fn check(
     writes
 }
 
+/// While a slow disk held this job up, the section may have been renamed.
+fn stop_if_taken_over(
+    cx: &Context,
+    name: &CertificateName,
+    writes: &[OutputWrite<Prepared>],
+) -> Result<(), JobError> {
+    let Some(set) = cx.certificate_set() else {
+        return Ok(());
+    };
+
+    let mut claimants = writes
+        .iter()
+        .filter_map(|write| set.claimant(&write.output.path));
+    if claimants.any(|claimant| claimant != name) {
+        return Err(JobError::Cancelled);
+    }
+    Ok(())
+}
+
 fn claim_on(cx: &Context, path: &Path) -> Option<Claim> {
     let owner = cx.store.owner_of(path)?;
     let entry = cx.store.record(&owner).owned.outputs.get(path)?.clone();
@@ -123,6 +144,8 @@ async fn mark_readers_pending(
     let mut targets: Vec<_> = services
         .map(|service| reload_target(service).id())
         .collect();
+    // A rollback must not take an output for unchanged, if a crash hides this write.
+    targets.extend(writes.iter().map(|write| write.pending.target.clone()));
     if prepared().any(|prepared| prepared.loses_access) {
         targets.extend(hook_targets(certificate).iter().map(|hook| hook.id()));
     }
