@@ -464,6 +464,22 @@ fn a_timer_that_misses_the_window_still_reloads_in_time() {
 }
 
 #[test]
+fn a_timer_does_not_count_on_the_opening_of_the_last_window() {
+    let settings = format!("{ALL_STAGES}window = '10:00-12:00'");
+    let mut case = Case::renewed(&settings, &STAGES[..3]);
+    // The window opens in two hours, and the margin is a day.
+    let end = case.draft.now + DAY + DAY / 8;
+    for delivery in case.draft.deliveries.values_mut() {
+        delivery.in_use_until = Some(end);
+    }
+
+    for (is_one_pass, hours) in [(false, Some(2)), (true, None)] {
+        case.options.once = is_one_pass;
+        assert_eq!(hours_to_window(&case, &case.declaration), hours);
+    }
+}
+
+#[test]
 fn a_service_that_is_found_serving_the_current_revision_is_not_reloaded() {
     for (is_current, ready) in [(true, &[][..]), (false, &[Reload])] {
         let mut case = Case::new("services = 'nginx'");

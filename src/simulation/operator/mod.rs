@@ -251,7 +251,9 @@ impl Operator {
         section.has_appliance = true;
         section.verify = Verify::Listed;
         if what == Stuck::Order {
-            // Orders must take turns at the web server, and at a `sequential` zone.
+            // Orders must take turns at the web server, at a `sequential` zone, and at a shared
+            // `before_order` that may have stopped the server.
+            section.extras.retain(|extra| *extra != Extra::Firewall);
             section.challenge = Challenge::HttpCommand;
             section.second_name = SecondName::None;
             section.source = Source::Acme;
