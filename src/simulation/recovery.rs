@@ -27,6 +27,15 @@ impl Host {
         self.operator.put_things_right();
         self.run_command(Command::resume_all());
 
+        // Another type of key waits until somebody has announced it.
+        let with_tlsa = self
+            .operator
+            .sections()
+            .filter(|section| section.has_tlsa());
+        for command in with_tlsa.map(Command::tlsa).collect::<Vec<_>>() {
+            self.run_command(command);
+        }
+
         match self.timer {
             Some(period) => self.recover_by_timer(period),
             None => self.with_daemon(async |host, handle| {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::job::Work;
 use super::sizes::Sizes;
-use crate::config::{Certificate, Concurrency, Method};
+use crate::config::{Certificate, Concurrency, FleetRole, Method};
 use crate::jobs::issue::{order_hooks, ports};
 use crate::model::{CertificateName, Command, Fingerprint, Record, Stage, Timestamp};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -16,6 +16,9 @@ const ADAPTIVE_ORDERS: usize = 256;
 /// The orders at once where challenges go through a DNS provider or a command, if `concurrency` is
 /// not fixed. The CA's answers say nothing about what those can take.
 const ADAPTIVE_ORDERS_THROUGH_OTHERS: usize = 16;
+/// The same for a fleet's certificates. All hosts order at once and each hears of every step, so
+/// more would only delay etcd's answers until claims are lost.
+const ADAPTIVE_ORDERS_IN_FLEET: usize = 8;
 /// For an issuer that is no ACME server, whose work is mostly this host's own.
 const OTHER_ORDERS: usize = 8;
 /// A certificate that nobody has yet is ranked as if it expired in this time: one that is in use
@@ -187,6 +190,9 @@ fn orders_at_once(certificate: &Certificate) -> usize {
     };
     if let Concurrency::Fixed(orders) = issuer.concurrency {
         return orders;
+    }
+    if certificate.fleet == FleetRole::Shares {
+        return ADAPTIVE_ORDERS_IN_FLEET;
     }
 
     let goes_through_others = certificate.request.names.iter().any(|name| {

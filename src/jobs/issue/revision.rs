@@ -7,7 +7,7 @@ use crate::jobs::{Context, chains};
 use crate::model::order::IssuerError;
 use crate::model::{Attempt, CertificateName, Issued};
 use crate::pki::Chain;
-use crate::plan::issuance::{attempt, chain};
+use crate::plan::issuance::{attempt, chain, wishes};
 use crate::plan::order::outcome::{self, OrderOutcome, RestartCause};
 use crate::store::db::{Durability, StoreError};
 
@@ -85,12 +85,17 @@ pub async fn store(
         return Err(OrderOutcome::restart(RestartCause::KeyCompromised, COMPROMISED_KEY).into());
     };
 
+    let revocations = job.cx.store.revocations();
     // The files would restore this change, so it need not wait for a flush.
     let committed = job
         .cx
         .store
         .try_update(job.name(), Durability::Soon, |draft| {
             chain::note_flaw_in_holdings(draft);
+            // A service that waits for its window may have loaded it at a restart.
+            if revocations.has_current(draft) {
+                wishes::waive_windows(draft, Some(job.declaration));
+            }
             attempt::commit(draft, planned, &issued, trust)?;
             draft.chain = Some(facts.clone());
             Ok(())

@@ -3,7 +3,7 @@
 //! The files are copied first, then the successor's record is stored, and last the retired one is
 //! marked. Until its record is stored, the successor tries again before each inspection.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -73,6 +73,7 @@ pub async fn inherit(cx: &Context, managed: &ManagedCertificate) -> Result<(), J
     }
 
     rebuild_retired(cx).await?;
+    inspect_predecessors(cx, managed).await?;
 
     let name = &managed.name;
     let lock = cx.ledgers.lock(name.clone()).await;
@@ -108,12 +109,34 @@ async fn rebuild_retired(cx: &Context) -> Result<(), JobError> {
     };
 
     for retired in set.retired_without_record(|name| cx.store.knows(name)) {
-        // A folder that cannot be read must not stop every new certificate.
-        if let Err(JobError::Store(error)) = inspector::reconcile_one(cx, &retired).await {
-            return Err(error.into());
-        }
+        inspect_retired(cx, &retired).await?;
     }
     Ok(())
+}
+
+/// An old store may speak for a section that has long been taken over, or removed. So the best
+/// predecessor is compared with its files, until one stays the best.
+async fn inspect_predecessors(cx: &Context, managed: &ManagedCertificate) -> Result<(), JobError> {
+    let Some(set) = cx.certificate_set() else {
+        return Ok(());
+    };
+
+    let mut inspected = HashSet::new();
+    while let Some(takeover) = decide(cx, managed)
+        && let Some(retired) = set.managed.get(&takeover.predecessor.name)
+        && inspected.insert(takeover.predecessor.name)
+    {
+        inspect_retired(cx, retired).await?;
+    }
+    Ok(())
+}
+
+/// A folder that cannot be read must not stop every new certificate.
+async fn inspect_retired(cx: &Context, retired: &ManagedCertificate) -> Result<(), JobError> {
+    match inspector::reconcile_one(cx, retired).await {
+        Err(error @ JobError::Store(_)) => Err(error),
+        _ => Ok(()),
+    }
 }
 
 fn is_vacant(cx: &Context, managed: &ManagedCertificate) -> bool {

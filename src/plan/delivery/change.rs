@@ -147,7 +147,7 @@ pub(super) fn checked_at(
     }
 }
 
-/// A service is not believed until its listeners have been looked for. `before` is the record from
+/// A service is not believed until its addresses have been looked at. `before` is the record from
 /// before the reload, and `declaration` is `None` for a certificate that has left the config.
 pub fn reloaded(
     draft: &mut Draft,
@@ -164,12 +164,17 @@ pub fn reloaded(
     }
     delivered(draft, &done);
 
-    let Some(service) = done.target.service() else {
+    let Some(declaration) = declaration else {
         return;
     };
-    let listeners = TargetId::Listeners(service.to_owned());
-    if declaration.is_some_and(|declaration| declaration.has(&listeners)) {
-        draft.deliveries.entry(listeners).or_default().done = None;
+    for address in declaration.targets_at(Stage::Verify) {
+        if !declaration.is_address_of(address, &done.target) {
+            continue;
+        }
+        // Listeners with no entry count as not yet found, and so as not pending.
+        if matches!(address, TargetId::Listeners(_)) || draft.deliveries.contains_key(address) {
+            draft.deliveries.entry(address.clone()).or_default().done = None;
+        }
     }
 }
 

@@ -464,6 +464,18 @@ fn a_timer_that_misses_the_window_still_reloads_in_time() {
 }
 
 #[test]
+fn every_reload_is_followed_by_a_look_at_its_addresses() {
+    let mut case = Case::new(ALL_STAGES);
+    case.deliver(&STAGES);
+    let before = Record::clone(&case.draft);
+    let done = Delivered::new(&case.wanted_at(Reload), &before);
+
+    change::reloaded(&mut case.draft, done, &before, Some(&case.declaration));
+
+    assert_eq!(case.ready(), [Verify]);
+}
+
+#[test]
 fn a_timer_does_not_count_on_the_opening_of_the_last_window() {
     let settings = format!("{ALL_STAGES}window = '10:00-12:00'");
     let mut case = Case::renewed(&settings, &STAGES[..3]);

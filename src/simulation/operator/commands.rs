@@ -77,6 +77,11 @@ impl Command {
         Self::new("resume", Request::Resume { names: Vec::new() })
     }
 
+    pub fn tlsa(section: &Section) -> Self {
+        let name = section.name.parse().unwrap();
+        Self::new("tlsa", Request::Tlsa { name })
+    }
+
     /// `newest` is the highest revision that the section has had.
     pub(super) fn draw(world: &World, verb: Verb, section: &Section, newest: Revision) -> Self {
         let name: CertificateName = section.name.parse().unwrap();

@@ -178,7 +178,7 @@ impl Operator {
             return Some(Command::new("resume", Request::Resume { names }));
         }
         if section.has_tlsa() && world.one_in(4) {
-            return Some(Command::new("tlsa", Request::Tlsa { name }));
+            return Some(Command::tlsa(&section));
         }
         if !self.unread.is_empty() && world.one_in(3) {
             return Some(Command::new("reload", Request::Reload));

@@ -8,11 +8,13 @@ const STOPS_SERVER: &str = "before = 'stop-server'\nafter = 'start-server'";
 #[test]
 fn the_issuer_the_challenge_and_the_open_files_limit_the_orders() {
     const DNS: &str = "[dns.zone]\nprovider = 'command'\ncommand = 'edit-zone'\n";
+    const FLEET: &str = "[fleet]\netcd = 'http://127.0.0.1'\nsecret_file = 's'\nhost = 'h'\n";
 
     for (sections, keys, open_files, orders) in [
         ("", "", MANY_FILES, 256),
         ("", WEBROOT, MANY_FILES, 256),
         (DNS, "dns = 'zone'", MANY_FILES, 16),
+        (FLEET, "", MANY_FILES, 8),
         ("concurrency = 3\n", "", MANY_FILES, 3),
         ("concurrency = 150\n", "", MANY_FILES, 150),
         ("", "", 1024, 61),

@@ -6,7 +6,9 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Predecessor;
-use crate::model::{CertificateName, Fingerprint, Identifier, Record, Request, Timestamp};
+use crate::model::{
+    CertificateName, Fingerprint, Identifier, Record, ReissueReason, Request, Timestamp,
+};
 use crate::plan::{Declaration, renewal};
 
 /// How many of a bucket's fitting certificates are compared. More are twins of each other.
@@ -175,6 +177,10 @@ fn candidate(
     now: Timestamp,
 ) -> Option<Predecessor> {
     if record.owned.removal.is_some() {
+        return None;
+    }
+    // Its files may be gone, and a new order would follow anyway.
+    if record.reissue_reason == Some(ReissueReason::KeyLost) && record.owned.pause.is_none() {
         return None;
     }
     // A section that was no longer receiving may have a certificate from anywhere.
