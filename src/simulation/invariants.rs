@@ -44,6 +44,8 @@ struct WatchedCertificate {
     current_link: Option<PathBuf>,
     /// Then it may begin anew, and an old store may know files that are gone.
     was_removed: bool,
+    /// It has taken over what a removal left of another section, and has not been issued since.
+    has_inherited_remains: bool,
 }
 
 impl Invariants {
@@ -102,9 +104,16 @@ impl Invariants {
                 owned_values.insert(value(&published.response).to_owned());
             }
 
+            let has_remains = |other: &WatchedCertificate| {
+                other.was_removed && store.record(&other.name).current == record.current
+            };
+            let inherits_remains =
+                record.reissue_reason.is_some() && certificates.values().any(has_remains);
+
             let certificate = certificates
                 .entry(name.clone())
                 .or_insert_with(|| WatchedCertificate::new(&name, &self.programs));
+            certificate.has_inherited_remains |= inherits_remains;
             let Some(installed) = self.check_certificate(certificate, record) else {
                 continue;
             };
@@ -186,6 +195,7 @@ impl WatchedCertificate {
             revisions: BTreeMap::new(),
             current_link: None,
             was_removed: false,
+            has_inherited_remains: false,
         }
     }
 
@@ -197,7 +207,9 @@ impl WatchedCertificate {
         facts.require(!has_stray_attempt(record), || {
             format!("{name} has an attempt that is not for the next revision")
         });
-        facts.require(record.reissue_reason.is_none(), || {
+        let has_key = record.reissue_reason.is_none();
+        self.has_inherited_remains &= !has_key;
+        facts.require(has_key || self.has_inherited_remains, || {
             format!("{name} has lost a key: {:?}", record.reissue_reason)
         });
 

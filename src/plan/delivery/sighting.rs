@@ -18,6 +18,8 @@ pub struct Sighting {
     pub certificate: LeafId,
     /// A placeholder has no end that counts.
     pub not_after: Option<Timestamp>,
+    /// It lacks a name that the current revision must have.
+    pub lacks_names: bool,
     pub addresses: Vec<String>,
 }
 
@@ -235,6 +237,7 @@ fn note_sighting(draft: &mut Draft, address: &TargetId, served: &Sighting) {
         delivery.in_use_until = served.not_after;
     }
     delivery.certificate = Some(served.certificate);
+    delivery.lacks_names |= served.lacks_names;
     delivery.is_silent = false;
     delivery.stopped = false;
     if matches!(address, TargetId::Listeners(_)) {

@@ -325,6 +325,7 @@ fn old_certificate(case: &Case) -> Answer {
         served: Sighting {
             certificate: LeafId::of(b"old"),
             not_after: Some(case.draft.now + 30 * DAY),
+            lacks_names: false,
             addresses: Vec::new(),
         },
         is_ours: true,

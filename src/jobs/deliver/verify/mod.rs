@@ -13,7 +13,7 @@ use crate::delivery::verify::Presented;
 use crate::jobs::chains::served_fault;
 use crate::jobs::{Context, Control, JobError};
 use crate::model::{LeafId, Revision, TargetId};
-use crate::pki::{Leaf, is_placeholder};
+use crate::pki::{Leaf, covers, is_placeholder};
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::sighting::{self, Answer, Sighting};
 use crate::plan::delivery::verification::{self, Polling, Probe};
@@ -143,7 +143,7 @@ async fn ask(
         problem = cause.context(problem.what);
     }
     Ok(Some(
-        wrong_answer(watcher, failure, problem.to_string()).await,
+        wrong_answer(watcher, declaration, failure, problem.to_string()).await,
     ))
 }
 
@@ -191,7 +191,12 @@ async fn earlier_revision_with_bad_chain(
     })
 }
 
-async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: String) -> Answer {
+async fn wrong_answer(
+    watcher: &Watcher<'_>,
+    declaration: &Declaration,
+    failure: VerifyFailure<'_>,
+    error: String,
+) -> Answer {
     match failure {
         VerifyFailure::NoCertificate(_) => Answer::Silent { error },
         VerifyFailure::BadChain { probe, served, .. } => Answer::Unusable {
@@ -204,6 +209,9 @@ async fn wrong_answer(watcher: &Watcher<'_>, failure: VerifyFailure<'_>, error: 
             if revision == Some(Revision::PLACEHOLDER) || is_placeholder(&served) {
                 sighting.not_after = None;
             }
+            let mut names = watcher.current.request.names.iter();
+            sighting.lacks_names = names
+                .any(|name| !declaration.optional.contains(name) && !covers(&served.names, name));
             Answer::Other {
                 is_ours: revision.is_some() || watcher.was_delivered(&served),
                 served: sighting,
@@ -222,6 +230,7 @@ fn sighting_of(served: &Leaf, probes: &[&Probe]) -> Sighting {
     Sighting {
         certificate: LeafId::of(&served.der),
         not_after: Some(served.not_after),
+        lacks_names: false,
         addresses,
     }
 }

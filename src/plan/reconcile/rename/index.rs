@@ -6,9 +6,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Predecessor;
-use crate::model::{
-    CertificateName, Fingerprint, Identifier, Record, ReissueReason, Request, Timestamp,
-};
+use crate::model::{CertificateName, Fingerprint, Identifier, Record, Request, Timestamp};
 use crate::plan::{Declaration, renewal};
 
 /// How many of a bucket's fitting certificates are compared. More are twins of each other.
@@ -42,7 +40,7 @@ type Bucket = BTreeSet<(Option<Timestamp>, CertificateName)>;
 /// What speaks for a candidate, the strongest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
-    is_unexpired: bool,
+    is_valid: bool,
     /// After two renames in a row, only the second name knows what has happened since the first.
     is_last_holder: bool,
     has_same_settings: bool,
@@ -130,7 +128,7 @@ impl Rank {
         let current = candidate.record.current.as_ref();
         let end = current.map(|current| current.not_after);
         Self {
-            is_unexpired: end.is_some_and(|end| end > now),
+            is_valid: candidate.record.usable().is_some() && end > Some(now),
             is_last_holder: !candidate.is_passed_on(),
             has_same_settings: candidate.has_same_settings,
             end,
@@ -177,10 +175,6 @@ fn candidate(
     now: Timestamp,
 ) -> Option<Predecessor> {
     if record.owned.removal.is_some() {
-        return None;
-    }
-    // Its files may be gone, and a new order would follow anyway.
-    if record.reissue_reason == Some(ReissueReason::KeyLost) && record.owned.pause.is_none() {
         return None;
     }
     // A section that was no longer receiving may have a certificate from anywhere.

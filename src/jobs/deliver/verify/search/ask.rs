@@ -8,7 +8,7 @@ use super::shared::{Recency, ServicePorts};
 use crate::jobs::deliver::verify::explain::earlier_revision;
 use crate::jobs::deliver::verify::watch::{Watcher, kept_revisions};
 use crate::model::search::{PortAnswer, Protocol, Search};
-use crate::pki::{Leaf, is_placeholder};
+use crate::pki::{Leaf, covers, is_placeholder};
 use crate::plan::delivery::search::{self, Occasion, OwnPort, Spoken};
 use crate::plan::delivery::verification::ProbeErrorKind;
 
@@ -109,13 +109,16 @@ impl Asker<'_> {
             other.get_or_insert(leaf);
         }
 
-        // A port that was ours is let go only for another certificate that is kept renewed here.
-        if matches!(earlier, Some(PortAnswer::Ours { .. }))
-            && !other
-                .as_ref()
-                .is_some_and(|leaf| self.is_renewed_here(leaf))
-        {
-            return None;
+        // A port that was ours is let go only for another certificate that is kept renewed here,
+        // and is no mere default for a name that the server has lost.
+        if let Some(PortAnswer::Ours { name, .. }) = earlier {
+            let takes_its_place = |leaf: &Leaf| {
+                self.is_renewed_here(leaf)
+                    && (protocol.has_one_certificate() || covers(&leaf.names, name))
+            };
+            if !other.as_ref().is_some_and(takes_its_place) {
+                return None;
+            }
         }
         if let Some(name) = rival {
             return Some(PortAnswer::Rival { protocol, name });
