@@ -4,7 +4,7 @@ use super::{CommandOutcome, pause};
 use crate::config::well_known;
 use crate::jobs::reconcile::{bundle, owned};
 use crate::jobs::{Context, chains};
-use crate::model::{Issued, Problem, Record, Revision, Revocations, Timestamp};
+use crate::model::{CertificateName, Issued, Problem, Record, Revision, Revocations, Timestamp};
 use crate::pki::Chain;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::command::rollback::{self, Destination, Switch};
@@ -89,13 +89,17 @@ pub(super) async fn roll_back(
     )
     .await?;
 
-    Ok(CommandOutcome::line(match switch.rollback {
+    Ok(CommandOutcome::line(announce(name, revision, &switch)))
+}
+
+fn announce(name: &CertificateName, revision: Revision, switch: &Switch) -> String {
+    match switch.rollback {
         Some(_) => format!(
             "{name}: revision {revision} is current again, until `renew --force`, an edit, or the \
              last tenth of its life"
         ),
         None => format!("{name}: revision {revision}, its newest, is current again"),
-    }))
+    }
 }
 
 /// The latest candidate that is whole, valid, and has a key that is not barred.
