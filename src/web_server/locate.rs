@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use super::apache::Startup;
 use super::sites::Layout;
 use super::tree::Overlay;
-use super::{apache, nginx};
+use super::{apache, nginx, running};
 use crate::config::WebServer;
 use crate::model::{Command, Problem, Program, Service};
 use crate::os::sync::{Turns, locked};
@@ -46,6 +47,8 @@ const READ_SECONDS: u64 = 60;
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 /// A config that could not be read is left alone for this many times as long as the try took.
 const FAILURE_PAUSE_FACTOR: u32 = 10;
+/// To find what Apache was started with takes a look at every process.
+const STARTUP_PAUSE: Duration = Duration::from_secs(5);
 
 static NGINX_CACHE: Cache = Cache::new();
 static APACHE_CACHE: Cache = Cache::new();
@@ -62,6 +65,8 @@ struct Conventions {
 struct Cache {
     layout: Mutex<Option<Arc<CachedLayout>>>,
     failure: Mutex<Option<FailedRead>>,
+    /// What Apache was started with, and when that was seen.
+    startup: Mutex<Option<(Startup, Instant)>>,
     /// A large config takes much memory, and thousands of inspections may want it at once.
     readers: Turns,
 }
@@ -157,8 +162,12 @@ pub(super) fn read_layout(
 ) -> Result<Layout, Problem> {
     match server {
         WebServer::Nginx => nginx::read(main, overlay),
-        WebServer::Apache => apache::read(main, overlay, &apache::Startup::default()),
+        WebServer::Apache => apache::read(main, overlay, &startup_of(main)),
     }
+}
+
+fn startup_of(main: &Path) -> Startup {
+    running::apache_startup(main).unwrap_or_default()
 }
 
 /// Reads the config only if it has changed, since thousands of certificates may ask in a row.
@@ -171,6 +180,9 @@ pub(super) fn cached_layout(
         WebServer::Nginx => &NGINX_CACHE,
         WebServer::Apache => &APACHE_CACHE,
     };
+    if server == WebServer::Apache {
+        cache.follow_startup(|| startup_of(&main));
+    }
     cache.get(&main, || read_layout(server, &main, &Overlay::new()))
 }
 
@@ -185,6 +197,7 @@ impl Cache {
         Self {
             layout: Mutex::new(None),
             failure: Mutex::new(None),
+            startup: Mutex::new(None),
             readers: Turns::new(LONGEST_TURN),
         }
     }
@@ -219,6 +232,22 @@ impl Cache {
         let layout = checked.layout.clone();
         *locked(&self.layout) = Some(Arc::new(checked));
         Ok(layout)
+    }
+
+    /// A restart with other defines changes no file, but it may change the sites.
+    fn follow_startup(&self, look: impl FnOnce() -> Startup) {
+        let _turn = self.readers.take();
+        if let Some((_, seen_at)) = &*locked(&self.startup)
+            && seen_at.elapsed() < STARTUP_PAUSE
+        {
+            return;
+        }
+
+        let startup = look();
+        let before = locked(&self.startup).replace((startup.clone(), Instant::now()));
+        if before.is_some_and(|(before, _)| before != startup) {
+            *locked(&self.layout) = None;
+        }
     }
 
     fn note_failure(&self, main: &Path, problem: &Problem, took: Duration) {
@@ -334,6 +363,23 @@ mod tests {
             }
         });
         assert_eq!(reads.into_inner(), 1);
+    }
+
+    #[test]
+    fn a_restart_with_other_defines_drops_the_layout() {
+        let main = tempfile::NamedTempFile::new().unwrap();
+        let cache = Cache::new();
+        let read = || apache::read(main.path(), &Overlay::new(), &Startup::default());
+        assert!(cache.get(main.path(), read).is_ok());
+
+        for (defines, is_kept) in [(vec![], true), (vec!["TLS".to_owned()], false)] {
+            *locked(&cache.startup) = Some((Startup::default(), Instant::now() - STARTUP_PAUSE));
+            cache.follow_startup(|| Startup {
+                defines,
+                ..Startup::default()
+            });
+            assert_eq!(locked(&cache.layout).is_some(), is_kept);
+        }
     }
 
     #[test]

@@ -1,25 +1,25 @@
 //! A server's config as the server reads it: its files and their directives, includes followed.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io::ErrorKind;
+mod nodes;
+mod reader;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::mem::{decode_latin1, encode_latin1_lossy};
 
+pub(super) use self::nodes::Nodes;
+pub(super) use self::reader::Reader;
 use super::marks;
 use super::marks::Region;
 use crate::model::{Problem, text};
 use crate::os::file::{self, FileError};
 
-/// These limits are far above any real config. They bound the memory that a broken one takes.
+/// Far above any real config.
 const FILE_LIMIT: u64 = 32 << 20;
-const TOTAL_LIMIT: usize = 256 << 20;
-/// Each time that a file is included counts.
-const INCLUDE_LIMIT: usize = 500_000;
 /// Of blocks and includes together.
 pub(super) const DEPTH_LIMIT: usize = 64;
-const GLOB_CHARACTERS: [char; 3] = ['*', '?', '['];
 
 /// The index in [`Files::sources`] of the file that the server reads first.
 pub(super) const MAIN_FILE: usize = 0;
@@ -28,7 +28,7 @@ pub(super) const MAIN_FILE: usize = 0;
 pub(super) type Overlay = BTreeMap<PathBuf, String>;
 
 /// A directive, or a block with the directives in it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Node {
     /// In lower case.
     pub name: String,
@@ -37,9 +37,12 @@ pub(super) struct Node {
     pub span: Range<usize>,
     /// Between a block's opening and its closing.
     pub body: Option<Range<usize>>,
-    pub children: Vec<Node>,
-    /// An include, or a condition that is decided at startup. Its children count as its parent's.
+    pub children: Nodes,
+    /// An include, the use of a macro, or a condition that is decided at startup. Its children
+    /// count as its parent's.
     pub is_transparent: bool,
+    /// From the body of a macro with parameters, so that its text is only a template.
+    pub is_expanded: bool,
 }
 
 pub(super) struct Source {
@@ -58,15 +61,8 @@ pub(super) struct Files {
     pub watched: Vec<PathBuf>,
     /// About the first included file that this user may not read.
     pub denied: Option<Problem>,
-}
-
-/// Opens and parses the files of one config, within the limits.
-pub(super) struct Reader<'a> {
-    pub files: Files,
-    overlay: &'a Overlay,
-    known: HashMap<PathBuf, usize>,
-    includes: usize,
-    bytes: usize,
+    /// How often each macro is used, by the file and the span of its definition.
+    pub macro_uses: HashMap<(usize, Range<usize>), usize>,
 }
 
 /// Parses the text of the file that has this index.
@@ -113,7 +109,7 @@ impl Node {
     /// A node that is in no file, and only holds others.
     pub fn root(children: Vec<Self>) -> Self {
         Self {
-            children,
+            children: children.into(),
             ..Self::default()
         }
     }
@@ -136,16 +132,48 @@ impl Node {
     }
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl DoubleEndedIterator<Item = &'a Self> {
-        self.directives()
-            .into_iter()
-            .filter(move |node| node.name == name)
+        let mut found = Vec::new();
+        self.find_all(name, &mut found);
+        found.into_iter()
+    }
+
+    fn find_all<'a>(&'a self, name: &str, found: &mut Vec<&'a Self>) {
+        if !self.children.may_have(name) {
+            return;
+        }
+
+        for child in &self.children {
+            if child.is_transparent {
+                child.find_all(name, found);
+            } else if child.name == name {
+                found.push(child);
+            }
+        }
     }
 
     pub fn descendants(&self) -> Vec<&Self> {
-        self.children
-            .iter()
-            .flat_map(|child| [child].into_iter().chain(child.descendants()))
-            .collect()
+        let mut found = Vec::new();
+        self.descend(&mut |_| true, &mut found);
+        found
+    }
+
+    /// As [`Self::descendants`], but nodes that several includes share are listed only once.
+    pub fn distinct_descendants(&self) -> Vec<&Self> {
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
+        self.descend(&mut |nodes| seen.insert(nodes.address()), &mut found);
+        found
+    }
+
+    fn descend<'a>(&'a self, enters: &mut dyn FnMut(&Nodes) -> bool, found: &mut Vec<&'a Self>) {
+        if self.children.is_empty() || !enters(&self.children) {
+            return;
+        }
+
+        for child in &self.children {
+            found.push(child);
+            child.descend(enters, found);
+        }
     }
 
     pub fn arg(&self, index: usize) -> &str {
@@ -190,6 +218,15 @@ impl Files {
         &self.sources[node.file].text[node.span.clone()]
     }
 
+    /// Whether the server reads the node's text more than once, so that an edit of it would show
+    /// in other places too.
+    pub fn is_shared(&self, node: &Node) -> bool {
+        let is_in_reused_macro = self.macro_uses.iter().any(|((file, span), uses)| {
+            *uses > 1 && *file == node.file && span.contains(&node.span.start)
+        });
+        is_in_reused_macro || self.sources[node.file].times_included > 1
+    }
+
     /// The edit of ours that the offset lies in.
     pub fn region_at(&self, file: usize, offset: usize) -> Option<&Region> {
         marks::region_at(&self.sources[file].regions, offset)
@@ -197,103 +234,6 @@ impl Files {
 
     pub fn region_of(&self, node: &Node) -> Option<&Region> {
         self.region_at(node.file, node.span.start)
-    }
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(overlay: &'a Overlay) -> Self {
-        Self {
-            files: Files::default(),
-            overlay,
-            known: HashMap::new(),
-            includes: 0,
-            bytes: 0,
-        }
-    }
-
-    /// The directives of one file, which is the main file at depth 0. An included file that is
-    /// missing gives none: the server's own test reports it.
-    pub fn parse(&mut self, path: &Path, depth: usize, parse: Parse) -> Result<Vec<Node>, Problem> {
-        self.includes += 1;
-        if depth > DEPTH_LIMIT || self.includes > INCLUDE_LIMIT {
-            let what = format!("{} is included too deeply or too often", text::path(path));
-            return Err(Problem::new(what).with_fix("look for a loop of includes"));
-        }
-
-        let is_included = depth > 0;
-        let file = match self.open(path) {
-            Ok(file) => file,
-            Err(error) if is_included && error.kind() == ErrorKind::NotFound => {
-                return Ok(Vec::new());
-            }
-            Err(error) if is_included && error.kind() == ErrorKind::PermissionDenied => {
-                let denied = Problem::new(error).with_fix("run this command as root");
-                self.files.denied.get_or_insert(denied);
-                return Ok(Vec::new());
-            }
-            Err(error) => return Err(error.into()),
-        };
-
-        let source = &mut self.files.sources[file];
-        source.times_included += 1;
-        self.bytes += source.text.len();
-        if self.bytes > TOTAL_LIMIT {
-            return Err(Problem::new(format!(
-                "the server's config is larger than the limit of {} MiB",
-                TOTAL_LIMIT >> 20
-            )));
-        }
-
-        parse(&source.text, file)
-            .map_err(|error| Problem::new(error.kind).context(self.files.place(file, error.offset)))
-    }
-
-    /// The paths that an include names, in the servers' order, which is alphabetical.
-    pub fn expand(&mut self, folder: &Path, pattern: &str) -> Vec<PathBuf> {
-        if !pattern.contains(GLOB_CHARACTERS) {
-            return vec![folder.join(pattern)];
-        }
-
-        // A new file that matches changes the folder that holds it.
-        let is_literal = |path: &&Path| !path.to_string_lossy().contains(GLOB_CHARACTERS);
-        if let Some(literal) = Path::new(pattern).ancestors().find(is_literal) {
-            self.files.watched.push(folder.join(literal));
-        }
-
-        let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-        let options = glob::MatchOptions {
-            // Neither server lets `*` match a leading dot.
-            require_literal_leading_dot: true,
-            ..glob::MatchOptions::new()
-        };
-        match glob::glob_with(&pattern.to_string_lossy(), options) {
-            Ok(paths) => paths.flatten().collect(),
-            Err(_) => Vec::new(),
-        }
-    }
-
-    /// Returns the file's index. Each file is read once.
-    fn open(&mut self, path: &Path) -> Result<usize, FileError> {
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        if let Some(file) = self.known.get(&path) {
-            return Ok(*file);
-        }
-
-        self.files.watched.push(path.clone());
-        let text = match self.overlay.get(&path) {
-            Some(text) => text.clone(),
-            None => read(&path)?,
-        };
-
-        let file = self.files.sources.len();
-        self.known.insert(path.clone(), file);
-        self.files.sources.push(Source {
-            path,
-            regions: marks::find(&text),
-            text,
-            times_included: 0,
-        });
-        Ok(file)
     }
 }
 

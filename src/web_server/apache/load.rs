@@ -1,11 +1,18 @@
-//! What Apache does while it reads its config: includes, variables, and startup conditions.
+//! What Apache does while it reads its config: includes, macros, variables and conditions.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use super::parse::parse;
+use super::envvars::Envvars;
+use super::macros::{Arguments, Macro};
+use super::parse::{directive, head, parse};
+use super::variables::Variables;
 use crate::model::Problem;
-use crate::web_server::tree::{DEPTH_LIMIT, Files, Node, Overlay, Reader};
+use crate::web_server::tree::{DEPTH_LIMIT, Files, Node, Nodes, Overlay, Reader};
 
 /// Debian and RHEL build these in.
 const BUILT_IN: [&str; 7] = [
@@ -18,14 +25,14 @@ const BUILT_IN: [&str; 7] = [
     "version",
 ];
 
-/// Apache's own limit for a line. Definitions that double each other would fill the memory.
-const LINE_LIMIT: usize = 8192;
-
 /// What Apache was told when it was started.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(in crate::web_server) struct Startup {
+    /// Whether this was seen in a process. Otherwise the package's files give the defines.
+    pub is_observed: bool,
     pub server_root: Option<PathBuf>,
     pub defines: Vec<String>,
+    /// The values may be passwords.
     pub environment: Vec<(String, String)>,
 }
 
@@ -39,7 +46,9 @@ struct Loader<'a> {
     reader: Reader<'a>,
     server_root: PathBuf,
     modules: HashSet<String>,
-    variables: HashMap<String, String>,
+    variables: Variables,
+    /// By the name in lower case.
+    macros: HashMap<String, Rc<Macro>>,
 }
 
 /// Reads the main file, and all that it includes.
@@ -48,19 +57,28 @@ pub(super) fn load(
     overlay: &Overlay,
     startup: &Startup,
 ) -> Result<LoadedConfig, Problem> {
+    let envvars = Envvars::of(main);
+    let mut defines = startup.defines.clone();
+    if !startup.is_observed {
+        defines.extend(envvars.defines);
+    }
+    let mut environment = envvars.environment;
+    environment.extend(startup.environment.iter().cloned());
+
     let server_root = startup.server_root.as_deref();
-    let defines = startup
-        .defines
-        .iter()
-        .map(|name| (name.clone(), String::new()));
     let mut loader = Loader {
-        reader: Reader::new(overlay),
+        reader: Reader::new(overlay, parse),
         server_root: server_root.unwrap_or(default_server_root(main)).to_owned(),
         modules: BUILT_IN.into_iter().map(String::from).collect(),
-        variables: startup.environment.iter().cloned().chain(defines).collect(),
+        variables: Variables::new(&defines, environment),
+        macros: HashMap::new(),
     };
-    let mut root = Node::root(loader.reader.parse(main, 0, parse)?);
-    loader.run(&mut root.children, 1)?;
+    let parsed = loader.reader.main(main)?;
+    let root = Node {
+        children: loader.run(&parsed, &Arguments::default(), 1)?,
+        ..Node::default()
+    };
+    loader.reader.files.watched.push(envvars.path);
 
     Ok(LoadedConfig {
         files: loader.reader.files,
@@ -86,62 +104,154 @@ pub(super) fn module_name(written: &str) -> &str {
         .trim_end_matches("_module")
 }
 
-impl Loader<'_> {
-    fn run(&mut self, nodes: &mut [Node], depth: usize) -> Result<(), Problem> {
-        for node in nodes {
-            for arg in node.args.iter_mut().filter(|arg| arg.contains("${")) {
-                *arg = self.expand_variables(arg);
-            }
-            self.execute(node, depth)?;
+fn has_variable(node: &Node) -> bool {
+    node.name.contains("${") || node.args.iter().any(|arg| arg.contains("${"))
+}
 
-            if let Some(holds) = self.condition(node) {
-                node.is_transparent = true;
-                if !holds {
-                    node.children.clear();
-                }
-            }
-            self.run(&mut node.children, depth + 1)?;
+impl Loader<'_> {
+    /// `arguments` are those of the macro whose body this is.
+    fn run(
+        &mut self,
+        parsed: &Nodes,
+        arguments: &Arguments,
+        depth: usize,
+    ) -> Result<Nodes, Problem> {
+        if arguments.is_empty() && self.reader.is_plain(parsed) {
+            return Ok(parsed.clone());
         }
-        Ok(())
+
+        let mut changes = Vec::new();
+        for (index, written) in parsed.iter().enumerate() {
+            let is_template = !arguments.is_empty() || has_variable(written);
+            let mut node = if is_template {
+                self.fill_in(written, arguments)?
+            } else {
+                written.clone()
+            };
+
+            let has_effect = self.execute(&node);
+            self.load_children(&mut node, arguments, depth)?;
+
+            // A block is plain only if all in it is, even where loading has changed no byte.
+            let is_plain = !is_template && !has_effect && !node.is_transparent;
+            if !is_plain || !self.reader.is_plain(&written.children) {
+                changes.push((index, node));
+            }
+        }
+        self.reader.rewrite(parsed, changes)
     }
 
-    /// Carries out a directive that changes how the rest of the config is read.
-    fn execute(&mut self, node: &mut Node, depth: usize) -> Result<(), Problem> {
+    /// Apache puts values into the line before it splits that into words.
+    fn fill_in(&mut self, written: &Node, arguments: &Arguments) -> Result<Node, Problem> {
+        let line = head(&self.reader.files.sources[written.file].text, written);
+        let line = self.variables.put_into(&arguments.put_into(&line));
+        self.reader.count_text(&line)?;
+
+        Ok(Node {
+            body: written.body.clone(),
+            children: written.children.clone(),
+            is_expanded: !arguments.is_empty(),
+            ..directive(&line, written.file, written.span.clone())
+        })
+    }
+
+    /// Returns whether it is a directive that changes how the rest of the config is read.
+    fn execute(&mut self, node: &Node) -> bool {
         match node.name.as_str() {
             "serverroot" => self.server_root = node.arg(0).into(),
             "loadmodule" => {
                 self.modules.insert(module_name(node.arg(0)).into());
             }
-            "define" => {
-                self.variables
-                    .insert(node.arg(0).into(), node.arg(1).into());
+            "define" => self.variables.define(node.arg(0), node.args.get(1)),
+            "undefine" => self.variables.undefine(node.arg(0)),
+            "undefmacro" => {
+                self.macros.remove(&node.arg(0).to_ascii_lowercase());
             }
-            "undefine" => {
-                self.variables.remove(node.arg(0));
-            }
+            // `load_children` keeps its body.
+            "macro" => {}
+            _ => return false,
+        }
+        true
+    }
+
+    fn load_children(
+        &mut self,
+        node: &mut Node,
+        arguments: &Arguments,
+        depth: usize,
+    ) -> Result<(), Problem> {
+        node.children = match node.name.as_str() {
             "include" | "includeoptional" => {
                 node.is_transparent = true;
-                for path in self.reader.expand(&self.server_root, node.arg(0)) {
-                    node.children.extend(self.include(&path, depth)?);
+                self.include(node.arg(0), depth)?
+            }
+            "use" if node.body.is_none() => {
+                node.is_transparent = true;
+                self.use_macro(node, depth)?
+            }
+            "macro" => {
+                let defined = Macro {
+                    definition: node.clone(),
+                    outer: arguments.clone(),
+                };
+                let name = node.arg(0).to_ascii_lowercase();
+                self.macros.insert(name, Rc::new(defined));
+                Nodes::default()
+            }
+            _ => {
+                let condition = self.condition(node);
+                node.is_transparent = condition.is_some();
+                if condition == Some(false) || node.children.is_empty() {
+                    Nodes::default()
+                } else {
+                    self.run(&node.children, arguments, depth + 1)?
                 }
             }
-            "macro" => node.children.clear(),
-            _ => {}
+        };
+        Ok(())
+    }
+
+    /// A macro's arguments do not reach into a file that its body includes.
+    fn include(&mut self, pattern: &str, depth: usize) -> Result<Nodes, Problem> {
+        let mut files = Vec::new();
+        for path in self.reader.expand(&self.server_root, pattern) {
+            self.list_files(path, depth, &mut files)?;
+        }
+
+        let parsed = self.reader.include(&files, depth)?;
+        self.run(&parsed, &Arguments::default(), depth + 1)
+    }
+
+    /// A folder stands for all that is in it.
+    fn list_files(
+        &mut self,
+        path: PathBuf,
+        depth: usize,
+        files: &mut Vec<PathBuf>,
+    ) -> Result<(), Problem> {
+        if !path.is_dir() {
+            files.push(path);
+            return Ok(());
+        }
+
+        self.reader.count_include(&path, depth)?;
+        for entry in self.reader.expand(&path, "*") {
+            self.list_files(entry, depth + 1, files)?;
         }
         Ok(())
     }
 
-    /// A folder stands for all that is in it.
-    fn include(&mut self, path: &Path, depth: usize) -> Result<Vec<Node>, Problem> {
-        if !path.is_dir() || depth > DEPTH_LIMIT {
-            return self.reader.parse(path, depth, parse);
-        }
+    /// An unknown macro, or wrong arguments, give no nodes: the server's own test reports that.
+    fn use_macro(&mut self, node: &Node, depth: usize) -> Result<Nodes, Problem> {
+        let Some(used) = self.macros.get(&node.arg(0).to_ascii_lowercase()).cloned() else {
+            return Ok(Nodes::default());
+        };
+        let Some(arguments) = used.bind(node.args.get(1..).unwrap_or_default()) else {
+            return Ok(Nodes::default());
+        };
 
-        let mut nodes = Vec::new();
-        for entry in self.reader.expand(path, "*") {
-            nodes.extend(self.include(&entry, depth + 1)?);
-        }
-        Ok(nodes)
+        self.reader.count_use(&used.definition, depth)?;
+        self.run(&used.definition.children, &arguments, depth + 1)
     }
 
     /// Whether the condition holds, if the node is one that Apache decides at startup.
@@ -152,7 +262,7 @@ impl Loader<'_> {
 
         let holds = match node.name.as_str() {
             "ifmodule" => self.modules.contains(module_name(subject)),
-            "ifdefine" => self.variables.contains_key(subject),
+            "ifdefine" => self.variables.is_defined(subject),
             "iffile" => self.server_root.join(subject).exists(),
             // Such tests tell 2.2 from 2.4, and only 2.4 is supported.
             "ifversion" => {
@@ -166,22 +276,5 @@ impl Loader<'_> {
             _ => return None,
         };
         Some(holds != is_negated)
-    }
-
-    /// An unknown variable stays as it is written.
-    fn expand_variables(&self, arg: &str) -> String {
-        let mut pieces = arg.split("${");
-        let mut expanded = pieces.next().unwrap_or_default().to_owned();
-        for piece in pieces {
-            if let Some((name, rest)) = piece.split_once('}')
-                && let Some(value) = self.variables.get(name)
-                && expanded.len() + value.len() <= LINE_LIMIT
-            {
-                expanded.extend([value.as_str(), rest]);
-            } else {
-                expanded.extend(["${", piece]);
-            }
-        }
-        expanded
     }
 }

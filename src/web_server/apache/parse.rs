@@ -37,7 +37,7 @@ pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>,
                 .ok_or(SyntaxErrorKind::UnopenedSection.at(start))?;
             node.body = Some(node.span.end..span.start);
             node.span.end = span.end;
-            node.children = mem::replace(&mut nodes, siblings);
+            node.children = mem::replace(&mut nodes, siblings).into();
             nodes.push(node);
         } else if let Some(opening) = line.strip_prefix('<') {
             let Some((inside, _)) = opening.rsplit_once('>') else {
@@ -47,11 +47,11 @@ pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>,
                 return Err(SyntaxErrorKind::SectionsTooDeep.at(start));
             }
             open.push(OpenSection {
-                node: directive(inside, file, span),
+                node: directive(&decoded(inside), file, span),
                 siblings: mem::take(&mut nodes),
             });
         } else {
-            nodes.push(directive(line, file, span));
+            nodes.push(directive(&decoded(line), file, span));
         }
     }
 
@@ -59,6 +59,15 @@ pub(in crate::web_server) fn parse(text: &str, file: usize) -> Result<Vec<Node>,
         Some(section) => Err(SyntaxErrorKind::UnclosedSection.at(section.node.span.start)),
         None => Ok(nodes),
     }
+}
+
+/// A node's name and arguments as they are written in `text`, on one line.
+pub(super) fn head(text: &str, node: &Node) -> String {
+    let (line, _) = logical_line(&text[node.span.clone()]);
+    let opening = line
+        .strip_prefix('<')
+        .and_then(|rest| rest.rsplit_once('>'));
+    decoded(opening.map_or(line.as_str(), |(inside, _)| inside))
 }
 
 /// The first line with its continuation lines: joined, and as written.
@@ -77,7 +86,7 @@ fn logical_line(text: &str) -> (String, &str) {
 }
 
 /// The first word is the name, and the others are the arguments.
-fn directive(line: &str, file: usize, span: Range<usize>) -> Node {
+pub(super) fn directive(line: &str, file: usize, span: Range<usize>) -> Node {
     let mut words = words(line).into_iter();
     Node {
         name: words.next().unwrap_or_default().to_ascii_lowercase(),
@@ -110,7 +119,7 @@ fn words(line: &str) -> Vec<String> {
                     .take_while(|next| !next.is_ascii_whitespace()),
             );
         }
-        words.push(decoded(&word));
+        words.push(word);
     }
     words
 }

@@ -1,6 +1,7 @@
 //! nginx: its syntax, its sites, and the lines that we write for it.
 
 mod edit;
+mod load;
 mod parse;
 mod sites;
 

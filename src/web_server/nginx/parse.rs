@@ -76,7 +76,7 @@ impl Parser<'_> {
             if node.name.ends_with("_by_lua_block") {
                 self.skip_lua()?;
             } else {
-                node.children = self.block(depth + 1)?;
+                node.children = self.block(depth + 1)?.into();
             }
             if self.peek().is_none() {
                 return Err(SyntaxErrorKind::UnclosedBlock.at(start));

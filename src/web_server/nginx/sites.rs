@@ -5,19 +5,17 @@ use std::path::{Path, PathBuf};
 
 use regex_lite::RegexBuilder;
 
-use super::parse::parse;
+use super::load::load;
 use crate::config::WebServer;
 use crate::model::Problem;
 use crate::web_server::sites::{
     ANY, Address, HTTP_PORT, Layout, Listen, Pattern, Rank, Rule, Site, split_address,
 };
-use crate::web_server::tree::{Node, Overlay, Reader};
+use crate::web_server::tree::{Node, Overlay};
 
 pub(in crate::web_server) fn read(main: &Path, overlay: &Overlay) -> Result<Layout, Problem> {
     let folder = main.parent().unwrap_or(main);
-    let mut reader = Reader::new(overlay);
-    let mut root = Node::root(reader.parse(main, 0, parse)?);
-    follow_includes(&mut root.children, &mut reader, folder, 1)?;
+    let (files, root) = load(main, folder, overlay)?;
 
     let mut sites = Vec::new();
     for http in root.all("http") {
@@ -30,29 +28,11 @@ pub(in crate::web_server) fn read(main: &Path, overlay: &Overlay) -> Result<Layo
     }
     Ok(Layout::new(
         WebServer::Nginx,
-        reader.files,
+        files,
         root,
         folder.to_owned(),
         sites,
     ))
-}
-
-fn follow_includes(
-    nodes: &mut [Node],
-    reader: &mut Reader<'_>,
-    folder: &Path,
-    depth: usize,
-) -> Result<(), Problem> {
-    for node in nodes {
-        if node.name == "include" && node.body.is_none() {
-            node.is_transparent = true;
-            for path in reader.expand(folder, node.arg(0)) {
-                node.children.extend(reader.parse(&path, depth, parse)?);
-            }
-        }
-        follow_includes(&mut node.children, reader, folder, depth + 1)?;
-    }
-    Ok(())
 }
 
 fn site(server: &Node, inherited: &[&Node], folder: &Path) -> Site {

@@ -65,6 +65,7 @@ impl Source {
             server: instance.server,
             main: instance.config.clone(),
             startup: Startup {
+                is_observed: true,
                 server_root: instance.server_root.clone(),
                 defines: instance.defines.clone(),
                 environment: Vec::new(),
@@ -147,7 +148,7 @@ fn named_files(layout: &Layout) -> BTreeMap<PathBuf, NamedFile> {
     let mut line_ends = HashMap::<usize, Vec<usize>>::new();
     let mut files = BTreeMap::<PathBuf, NamedFile>::new();
 
-    for node in layout.root.descendants() {
+    for node in layout.root.distinct_descendants() {
         if !node.name.contains("ssl") || !node.name.contains("certificate") || node.args.is_empty()
         {
             continue;

@@ -8,7 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 use super::command_line::CommandLine;
 use super::index::{self, Index, Source};
 use super::owners::Owners;
-use super::process::Master;
+use super::process::{Master, masters};
 use crate::config::{self, is_same_file};
 use crate::delivery::reload::{APACHE_PID_FILES, NGINX_PID_FILES};
 use crate::model::{Command, Program, Reload, ServerInstance, WebServer};
@@ -67,6 +67,29 @@ pub(super) fn index_of(master: &Master) -> Option<Arc<Index>> {
     Some(index)
 }
 
+/// The masters that run by this main file, root's first. It blocks.
+pub(super) fn masters_with(server: WebServer, main: &Path) -> impl Iterator<Item = Master> {
+    masters().into_iter().filter(move |master| {
+        master.server == server
+            && Launch::of(master).is_some_and(|launch| launch.runs_by(main))
+            // A test of the config, or a command that sends a signal, has none.
+            && !master.children().is_empty()
+    })
+}
+
+/// What the Apache with this main file was started with, if it runs and is trusted. It blocks.
+pub(in crate::web_server) fn apache_startup(main: &Path) -> Option<Startup> {
+    let master = masters_with(WebServer::Apache, main).find(Master::is_trusted)?;
+    let launch = Launch::of(&master)?;
+    Some(launch.startup)
+}
+
+/// The program of the nginx with this main file, if it runs and is trusted. It blocks.
+pub(in crate::web_server) fn nginx_program(main: &Path) -> Option<PathBuf> {
+    let master = masters_with(WebServer::Nginx, main).find(Master::is_trusted)?;
+    procfs::program_path(master.pid)
+}
+
 fn may_signal(master: &Master, owners: &Owners) -> bool {
     if !owners.is_state_owner() {
         let owner = owners.state_owner();
@@ -96,6 +119,12 @@ fn is_packaged(instance: &ServerInstance, is_booted: bool) -> bool {
     usual_pid_files(server).any(|usual| is_same_file(&usual, pid_file))
 }
 
+fn is_debian_setting(variable: &str) -> bool {
+    const ENDINGS: [&str; 5] = ["_RUN_USER", "_RUN_GROUP", "_PID_FILE", "_DIR", "_CONFDIR"];
+
+    variable.starts_with("APACHE_") && ENDINGS.iter().any(|ending| variable.ends_with(ending))
+}
+
 fn usual_pid_files(server: WebServer) -> impl Iterator<Item = PathBuf> {
     let paths = match server {
         WebServer::Nginx => NGINX_PID_FILES,
@@ -121,9 +150,10 @@ impl<'a> Launch<'a> {
         let startup = match master.server {
             WebServer::Nginx => Startup::default(),
             WebServer::Apache => Startup {
+                is_observed: true,
                 server_root: prefix.clone(),
                 defines: line.values('D').map(String::from).collect(),
-                environment: master.apache_variables(),
+                environment: procfs::variables(master.pid),
             },
         };
         Some(Self {
@@ -137,11 +167,7 @@ impl<'a> Launch<'a> {
     /// The config whose pid file names the process. A server that has lost its pid file is known
     /// only if there is no doubt about its config.
     fn find_config(&self) -> Option<(PathBuf, Arc<Index>, Option<PathBuf>)> {
-        let mut candidates = self.config_candidates();
-        candidates.retain(|path| {
-            path.exists() && procfs::sees_same_file(self.master.pid, path) != Some(false)
-        });
-
+        let candidates = self.possible_configs();
         for config in &candidates {
             let source = Source {
                 server: self.master.server,
@@ -161,6 +187,28 @@ impl<'a> Launch<'a> {
             }
         }
         None
+    }
+
+    /// No config is read unless the command line leaves a doubt.
+    fn runs_by(&self, main: &Path) -> bool {
+        let candidates = self.possible_configs();
+        let is_main = |path: &PathBuf| is_same_file(path, main);
+        if !candidates.iter().any(is_main) {
+            return false;
+        }
+
+        candidates.iter().all(is_main)
+            || self
+                .find_config()
+                .is_some_and(|(config, ..)| is_main(&config))
+    }
+
+    fn possible_configs(&self) -> Vec<PathBuf> {
+        let mut candidates = self.config_candidates();
+        candidates.retain(|path| {
+            path.exists() && procfs::sees_same_file(self.master.pid, path) != Some(false)
+        });
+        candidates
     }
 
     fn config_candidates(&self) -> Vec<PathBuf> {
@@ -242,11 +290,16 @@ impl<'a> Launch<'a> {
             WebServer::Apache => ("-f", "-d", "CDc"),
         };
 
+        // Every user can read arguments. So they get only the variables with which Debian's
+        // scripts tell Apache its user and its folders.
         let mut words = Vec::new();
-        if !self.startup.environment.is_empty() {
-            let variables = self.startup.environment.iter();
-            words.push("env".to_owned());
-            words.extend(variables.map(|(name, value)| format!("{name}={value}")));
+        for (name, value) in &self.startup.environment {
+            if is_debian_setting(name) {
+                words.push(format!("{name}={value}"));
+            }
+        }
+        if !words.is_empty() {
+            words.insert(0, "env".to_owned());
         }
         words.push(procfs::program_path(self.master.pid)?.to_str()?.to_owned());
         words.extend(["-t", config_option, config.to_str()?].map(String::from));

@@ -22,6 +22,7 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+pub(super) use self::instance::{apache_startup, nginx_program};
 use self::owners::Owners;
 use self::process::Master;
 use super::locate;

@@ -4,7 +4,7 @@ use std::path::Component;
 
 use crate::delivery::ports::{APACHE, NGINX};
 use crate::model::WebServer;
-use crate::os::procfs;
+use crate::os::{procfs, users};
 
 /// No host runs more servers. Root's come first, so that no user can crowd them out.
 const MASTER_LIMIT: usize = 256;
@@ -53,11 +53,18 @@ fn server_of(pid: u32) -> Option<WebServer> {
 }
 
 impl Master {
-    /// The variables with which Debian's scripts tell Apache its user and its folders.
-    pub fn apache_variables(&self) -> Vec<(String, String)> {
-        let mut variables = procfs::variables(self.pid);
-        variables.retain(|(name, _)| name.starts_with("APACHE_"));
-        variables
+    /// Whether it runs as root or as we do. Any user can start a process that looks like a server.
+    pub fn is_trusted(&self) -> bool {
+        let trusted = [0, users::effective_user_id()];
+        self.users.iter().all(|user| trusted.contains(user))
+    }
+
+    /// Those that run the server's own program, so not a piped logger.
+    pub fn children(&self) -> Vec<u32> {
+        procfs::pids()
+            .filter(|pid| server_of(*pid) == Some(self.server))
+            .filter(|pid| procfs::parent_of(*pid) == Some(self.pid))
+            .collect()
     }
 
     /// The system's unit that it runs in. That of a user's own systemd lies inside `user@.service`.
