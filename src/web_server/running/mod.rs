@@ -2,9 +2,11 @@
 //!
 //! `process` finds their master processes, and `instance` how each was started. `index` lists the
 //! files that a config names, `owners` says whose those are, and `addresses` where they are served.
+//! `generation` tells whether a server has taken a reload.
 
 mod addresses;
 mod command_line;
+mod generation;
 mod index;
 mod instance;
 mod owners;
@@ -22,6 +24,7 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
+pub(super) use self::generation::Generation;
 pub(super) use self::instance::{apache_startup, nginx_program};
 use self::owners::Owners;
 use self::process::Master;
