@@ -58,6 +58,7 @@ const NOT_SIMULATED: &[(&str, &[&str])] = &[
             "command import --webroot",
             "key certificate.web_server",
             "key certificate.challenge_only",
+            "key certificate.redirect",
             "key link",
         ],
     ),

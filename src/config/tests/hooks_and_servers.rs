@@ -157,3 +157,41 @@ fn mistakes() {
         &[("before_order = 'open' #!", "local issuer", "remove it")],
     );
 }
+
+#[test]
+fn a_redirect_is_inherited_only_by_a_site_that_gets_tls() {
+    let template = "[template.site]\nredirect = true\n";
+    for (keys, expected) in [
+        ("web_server = 'nginx'", Some(true)),
+        ("web_server = 'nginx'\nredirect = false", Some(false)),
+        ("web_server = 'nginx'\nchallenge_only = true", None),
+        ("", None),
+    ] {
+        let config = good(&[ACME, template, WEB, "template = 'site'\n", keys]);
+        assert_eq!(config.certificates["web"].redirect, expected, "{keys}");
+    }
+
+    let config = good(&[ACME, WEB, "web_server = 'nginx'"]);
+    assert_eq!(config.certificates["web"].redirect, None);
+}
+
+#[test]
+fn a_redirect_that_would_have_no_effect_is_refused() {
+    refuses(
+        &[ACME, WEB],
+        &[
+            ("redirect = true #!", "only with", "add `web_server`"),
+            (
+                "web_server = 'nginx'\nchallenge_only = true\nredirect = true #!",
+                "cannot go with",
+                "remove one",
+            ),
+            (
+                "web_server = 'ngnix' #!\nredirect = true",
+                "not a known value",
+                "`nginx`",
+            ),
+            ("[http01]\nredirect = true #!", "unknown key", ""),
+        ],
+    );
+}

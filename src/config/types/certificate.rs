@@ -61,6 +61,8 @@ pub struct Certificate {
     pub web_server: Option<WebServer>,
     /// `web_server` only answers its challenges, and its sites' TLS lines are not ours.
     pub challenge_only: bool,
+    /// Whether its sites send port 80 to HTTPS. With `None`, `attach` leaves that as it is.
+    pub redirect: Option<bool>,
     /// What its import left for the operator to do before it can renew.
     pub to_do: ToDo,
     pub fleet: FleetRole,

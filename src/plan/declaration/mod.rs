@@ -331,6 +331,8 @@ fn settings(certificate: &Certificate, config: &Config) -> Fingerprint {
     if let Ok(name) = "any".parse() {
         anonymous.name = name;
     }
+    // Only `attach` acts on this key, so it can fix no failure.
+    anonymous.redirect = None;
 
     let mut hasher = DefaultHasher::new();
     anonymous.hash(&mut hasher);

@@ -88,3 +88,12 @@ fn a_profile_and_an_external_key_keep_their_spelling_in_the_fingerprint() {
     let expected = Fingerprint::of_parts(["0", "local:local", "example.org", request]);
     assert_eq!(declaration.fingerprint(), expected);
 }
+
+#[test]
+fn a_redirect_changes_nothing_that_is_ordered_or_delivered() {
+    let without = declaration("web_server = 'nginx'");
+    for value in [true, false] {
+        let with = declaration(&format!("web_server = 'nginx'\nredirect = {value}"));
+        assert_eq!(with, without);
+    }
+}

@@ -146,3 +146,29 @@ fn a_web_server_answers_the_challenges_and_with_challenge_only_gets_no_tls() {
         assert!(!stock.read(&without_tls).contains("ssl"));
     });
 }
+
+#[test]
+fn only_attach_adds_and_removes_a_declared_redirect() {
+    with_stock(Server::Nginx, |stock| {
+        let scene = Scene::new(stock);
+        let Scene { host, ca, .. } = &scene;
+        scene.add_plain_site("web", "web.test");
+        stock.start();
+        scene.declare("web", "web.test");
+        host.run(&["attach"]).expect_success();
+        host.renew();
+        let declared = host.read("conf.d/web.toml");
+
+        for (key, status) in [("redirect = true", 301), ("redirect = false", 200)] {
+            let reloads = stock.reloads();
+            host.write("conf.d/web.toml", format!("{declared}{key}"));
+            host.renew();
+            assert_eq!((ca.orders(), stock.reloads()), (1, reloads));
+
+            host.run(&["attach"]).expect_success();
+            wait_until(&format!("port 80 answers {status}"), || {
+                stock.get("web.test", "/").status == status
+            });
+        }
+    });
+}

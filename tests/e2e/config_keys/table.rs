@@ -261,6 +261,10 @@ pub const TESTS: &[(&str, &[&str])] = &[
         &["certificate.web_server", "certificate.challenge_only"],
     ),
     (
+        "config_keys::delivery::only_attach_adds_and_removes_a_declared_redirect",
+        &["certificate.redirect"],
+    ),
+    (
         "config_keys::delivery::a_silent_server_is_awaited_until_verify_timeout",
         &["certificate.verify", "certificate.verify_timeout"],
     ),

@@ -26,12 +26,13 @@ use crate::config::{Addresses, Certificate, Challenge, Discovery, Issuer, ToDo, 
 use crate::model::{CertificateName, Command, KeyType, Request, Usage};
 use crate::pki::Subject;
 
-pub const KEYS: [&str; 42] = [
+pub const KEYS: [&str; 43] = [
     "names",
     "issuer",
     "template",
     "web_server",
     "challenge_only",
+    "redirect",
     "services",
     "verify",
     "verify_timeout",
@@ -93,6 +94,7 @@ pub struct CertificateDraft<'a> {
     challenge: ChallengeDraft<'a>,
     key: KeyDraft,
     challenge_only: bool,
+    redirect: Option<bool>,
     preferred_chain: Option<String>,
     preferred_profile: Option<String>,
     renew_before: Option<Duration>,
@@ -145,6 +147,7 @@ impl<'a> CertificateDraft<'a> {
             challenge: ChallengeDraft::read(section, resolver),
             key: KeyDraft::read(section),
             challenge_only: section.flag("challenge_only"),
+            redirect: section.read("redirect", Field::bool),
             preferred_chain: section.read("preferred_chain", Field::string),
             preferred_profile: section.read("preferred_profile", Field::string),
             renew_before: duration("renew_before"),
@@ -199,6 +202,7 @@ impl<'a> CertificateDraft<'a> {
         let watched = verify::watched(&self.verify, &self.services, names, self.web_server);
         let receives_from = self.receives_from(origin);
         self.refuse_unused_timeouts(section);
+        self.drop_unused_redirect(section);
         self.check_names(section, origin, declared);
 
         let challenge = match origin {
@@ -253,10 +257,32 @@ impl<'a> CertificateDraft<'a> {
             verify_timeout: self.verify_timeout,
             web_server: self.web_server,
             challenge_only: self.challenge_only,
+            redirect: self.redirect,
             to_do: ToDo::read(&source.text),
             fleet: origin.fleet_role(section, host),
             receives_from,
         })
+    }
+
+    /// Only a site that gets our TLS lines is redirected. A template's value may go unused.
+    fn drop_unused_redirect(&mut self, section: &Section) {
+        let has_web_server = match section.get("web_server") {
+            Some(field) => !field.is_off(),
+            None => section.has("web_server"),
+        };
+        let (reason, fix) = if !has_web_server {
+            (
+                "applies only with `web_server`",
+                "add `web_server`, or remove it",
+            )
+        } else if self.challenge_only {
+            ("cannot go with `challenge_only`", "remove one of the two")
+        } else {
+            return;
+        };
+
+        section.refuse(&["redirect"], reason, fix);
+        self.redirect = None;
     }
 
     fn refuse_unused_timeouts(&self, section: &Section) {
