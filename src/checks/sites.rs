@@ -1,4 +1,4 @@
-//! Whether a `web_server`'s config still has our lines.
+//! Whether a `web_server`'s config still has our lines, and whether its sites have changed.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ pub async fn check(run: &CheckRun, certificate: &Arc<Certificate>) -> Vec<Verdic
         return Vec::new();
     };
 
+    let attach = format!("run: certkeeper attach {}", certificate.name);
     let certificate = certificate.clone();
     let state = run.state.clone();
     let read = on_disk(move || Ok(web_server::attachment(&certificate, state.path())));
@@ -24,18 +25,24 @@ pub async fn check(run: &CheckRun, certificate: &Arc<Certificate>) -> Vec<Verdic
     };
 
     let mut verdicts = Vec::new();
-    for missing in [attachment.missing_route, attachment.missing_tls]
-        .into_iter()
-        .flatten()
-    {
-        let fix = "run `certkeeper attach`";
-        verdicts.push(Verdict::failed(Check::WebServer, missing, fix));
+    if let Some(missing) = attachment.missing_route {
+        let fix = format!("to add the challenge route, {attach}");
+        verdicts.push(Verdict::failed(Check::WebServer, missing, &fix));
+    }
+    if let Some(missing) = attachment.missing_tls {
+        let fix = format!("to add the TLS lines, {attach}");
+        verdicts.push(Verdict::failed(Check::WebServer, missing, &fix));
     }
     if verdicts.is_empty() {
         verdicts.push(Verdict::ok(
             Check::WebServer,
             format!("it is attached to {server}"),
         ));
+    }
+
+    for note in &attachment.notes {
+        let fix = note.fix.as_ref().unwrap_or(&attach);
+        verdicts.push(Verdict::warning(Check::WebServer, &note.what, fix));
     }
     verdicts
 }

@@ -16,7 +16,7 @@ pub(super) fn of(facts: &Facts<'_>) -> Vec<String> {
     if let Some(declaration) = declaration {
         notes.extend(placeholder(declaration, record));
         notes.extend(rollback(declaration, record));
-        notes.extend(record.unused_by_site.clone());
+        notes.extend(record.site_notes.iter().cloned());
     }
     notes.extend(blind_checks(record));
     notes.extend(missing_pid_files(record));

@@ -103,9 +103,9 @@ pub struct Record {
     /// The web servers whose configs named its files when they were last read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub web_servers: Vec<Arc<ServerInstance>>,
-    /// With `challenge_only`: which site has another certificate, if none has this one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unused_by_site: Option<String>,
+    /// What `status` points out about its `web_server`'s sites, as they were last read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub site_notes: Vec<String>,
 }
 
 impl Record {

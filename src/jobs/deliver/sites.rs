@@ -16,6 +16,9 @@ use crate::plan::delivery::change;
 use crate::store::files::StateDir;
 use crate::web_server::{self, TEST_TOKEN};
 
+/// A wildcard may serve hundreds of sites, and every record is kept in memory.
+const NOTES_STORED: usize = 10;
+
 /// The pair that a site serves now. It stands in for the certificate until the first issuance, so
 /// that the site can be pointed at our files without showing a self-signed one.
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,7 +77,7 @@ pub(super) fn is_being_attached(certificate: &Certificate) -> bool {
     matches!(declaration.try_lock_shared(), Err(TryLockError::WouldBlock))
 }
 
-/// Notes in the record if a site was written again without our lines. It blocks.
+/// Notes in the record if a site has lost our lines, or has changed in another way. It blocks.
 pub fn reconcile_sites(
     record: &mut Record,
     certificate: &Certificate,
@@ -104,11 +107,11 @@ pub fn reconcile_sites(
             .get(&TargetId::Listeners(server.name().into()));
         delivery.is_some_and(|delivery| delivery.certificate.is_some())
     };
-    record.unused_by_site = if certificate.web_server.is_some_and(is_seen) {
-        None
-    } else {
-        attachment.unused
-    };
+    let is_served = certificate.web_server.is_some_and(is_seen);
+    record.site_notes = notes_to_store(&attachment.notes, &certificate.name);
+    if !is_served {
+        record.site_notes.extend(attachment.unused);
+    }
 
     let (Some(error), Some(server)) = (attachment.missing_tls, certificate.web_server) else {
         return;
@@ -120,5 +123,38 @@ pub fn reconcile_sites(
         && !is_being_attached(certificate)
     {
         change::site_detached(delivery, error.to_string(), now);
+    }
+}
+
+fn notes_to_store(notes: &[Problem], name: &CertificateName) -> Vec<String> {
+    let first = notes.iter().take(NOTES_STORED);
+    let mut stored: Vec<_> = first.map(Problem::to_string).collect();
+    if notes.len() > NOTES_STORED {
+        let more = notes.len() - NOTES_STORED;
+        stored.push(format!(
+            "and {more} more about its sites; run: certkeeper doctor {name}"
+        ));
+    }
+    stored
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn notes_keep_their_fix_and_are_bounded() {
+        let name = "web".parse().unwrap();
+        let note = Problem::new("it has changed").with_fix("run: certkeeper attach web");
+        let notes = vec![note; NOTES_STORED + 2];
+
+        assert_eq!(
+            notes_to_store(&notes[..1], &name),
+            ["it has changed; run: certkeeper attach web"]
+        );
+        assert_eq!(
+            notes_to_store(&notes, &name)[NOTES_STORED..],
+            ["and 2 more about its sites; run: certkeeper doctor web"]
+        );
     }
 }

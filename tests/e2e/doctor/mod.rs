@@ -5,3 +5,4 @@ mod host;
 mod http;
 mod issuers;
 pub mod scene;
+mod sites;
