@@ -7,8 +7,8 @@ use clap::{Parser, Subcommand};
 
 use super::log::{self, LogOptions};
 use super::{
-    account, add, alert, attach, backup, certificate, check, doctor, files, fleet, history, import,
-    manual, output, remove, renew, sites, status, wait,
+    account, add, alert, attach, backup, certificate, check, delete, doctor, files, fleet, history,
+    import, manual, output, remove, renew, sites, status, wait,
 };
 use crate::command::Exit;
 use crate::model::text;
@@ -81,14 +81,14 @@ pub enum Command {
     #[command(hide = true, alias = "show", alias = "list")]
     Certificates(IgnoredArgs),
     #[command(hide = true)]
-    Delete(IgnoredArgs),
-    #[command(hide = true)]
     Certonly(IgnoredArgs),
     /// Revoke the revisions in use; a certificate that is still declared is replaced, with a new
     /// key
     Revoke(certificate::RevokeArgs),
     /// List everything that certkeeper created, and for whom
     Files(files::Args),
+    /// Detach certificates, delete the files that declare them, and remove them
+    Delete(delete::Args),
     /// Delete what belongs to certificates that are no longer declared
     Remove(remove::RemoveArgs),
     /// Remove every certificate that is no longer declared

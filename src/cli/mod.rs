@@ -8,6 +8,7 @@ mod attach;
 mod backup;
 mod certificate;
 mod check;
+mod delete;
 mod doctor;
 mod files;
 mod fleet;
@@ -92,6 +93,7 @@ fn run(command: Command, invocation: &Invocation) -> Result<Exit, CommandError> 
         Command::Add(args) => block_on(add::run(args, invocation)),
         Command::Attach(args) => block_on(attach::attach(args, invocation)),
         Command::Detach(args) => block_on(attach::detach(args, invocation)),
+        Command::Delete(args) => block_on(delete::run(args, invocation)),
         Command::Import(args) => block_on(import::run(args, invocation)),
 
         Command::Account(args) => block_on(account::run(args, invocation)),
@@ -102,9 +104,6 @@ fn run(command: Command, invocation: &Invocation) -> Result<Exit, CommandError> 
 
         Command::Certificates(_) => {
             point_to("here that is `certkeeper status`, or `certkeeper status NAME`")
-        }
-        Command::Delete(_) => {
-            point_to("take the certificate out of the config, then run `certkeeper remove NAME`")
         }
         Command::Certonly(_) => point_to("here that is `certkeeper add NAME DOMAIN…`"),
     }

@@ -39,6 +39,7 @@ pub use self::error::{CommandError, Exit};
 pub use self::outcome::{
     CommandOutcome, Files, History, InUse, Leftover, Listing, OwnedFile, Progress, Usage,
 };
+pub use self::remove::check_not_linked;
 pub use self::renew::{Renew, describe_revision};
 pub use self::request::{Request, Submission};
 pub use self::select::select;

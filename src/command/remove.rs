@@ -187,7 +187,8 @@ async fn check_unused(
     .await
 }
 
-fn check_not_linked(state: &StateDir, name: &CertificateName) -> Result<(), Problem> {
+/// Refuses a certificate that `import --link` keeps another client's paths up to date with.
+pub fn check_not_linked(state: &StateDir, name: &CertificateName) -> Result<(), Problem> {
     let Some(path) = linked_path(state, name)? else {
         return Ok(());
     };

@@ -119,7 +119,10 @@ fn check_retired(managed: &ManagedCertificate) -> Result<(), Problem> {
         (ConfigStatus::Declared(_), Some(certificate)) => {
             let file = certificate.file.display();
             let what = format!("{name} is still declared in {file}, so nothing was deleted");
-            Err(Problem::new(what).with_fix("take it out of the config first"))
+            Err(Problem::new(what).with_fix(format!(
+                "take it out of the config first; if `add` or `import` wrote that file, run: \
+                 certkeeper delete {name}"
+            )))
         }
         _ => {
             let what = format!(

@@ -44,6 +44,10 @@ const NOT_SIMULATED: &[(&str, &[&str])] = &[
         &["command add"],
     ),
     (
+        "It is `detach`, an edit of the config and `remove`, and the last two are simulated.",
+        &["command delete"],
+    ),
+    (
         "It reads or edits the real files of a web server or of another client. Of `import`, the \
          request that adopts a certificate is simulated.",
         &[

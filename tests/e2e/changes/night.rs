@@ -81,7 +81,7 @@ fn status_history_wait_and_remove_answer_what_is_asked() {
         .expect_text("certkeeper status");
     host.run(&["delete", "--cert-name", "web"])
         .expect_code(2)
-        .expect_text("certkeeper remove");
+        .expect_text("certkeeper delete");
     assert!(
         !host
             .run(&["remove", "wbe"])

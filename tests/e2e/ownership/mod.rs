@@ -1,6 +1,7 @@
 //! Everything has an owner, removal always finishes, and the state survives upgrades and moves.
 
 mod backup;
+mod delete;
 mod files;
 mod foreign_files;
 mod formats;
