@@ -4,6 +4,7 @@ use super::output;
 use crate::command::{CommandError, Exit, Request};
 use crate::daemon::owner::{Invocation, Locking};
 use crate::model::CertificateName;
+use crate::setup;
 
 #[derive(clap::Args)]
 pub struct RemoveArgs {
@@ -28,7 +29,7 @@ pub struct PruneArgs {
 }
 
 pub async fn remove(args: RemoveArgs, invocation: &Invocation) -> Result<Exit, CommandError> {
-    let mut names = args.names;
+    let mut names = args.names.clone();
     if args.if_exists {
         let status = invocation.status(&[], Locking::IfFree).await?;
         names.retain(|name| status.health_of(name).is_some());
@@ -39,12 +40,17 @@ pub async fn remove(args: RemoveArgs, invocation: &Invocation) -> Result<Exit, C
         revoke: args.revoke,
         force: args.force,
     };
-    ask(request, invocation).await
+    let exit = ask(request, invocation).await?;
+    detach_removed(exit, &args.names, invocation).await
 }
 
 pub async fn prune(args: PruneArgs, invocation: &Invocation) -> Result<Exit, CommandError> {
     let dry_run = args.dry_run;
-    ask(Request::Prune { dry_run }, invocation).await
+    let exit = ask(Request::Prune { dry_run }, invocation).await?;
+    if dry_run {
+        return Ok(exit);
+    }
+    detach_removed(exit, &[], invocation).await
 }
 
 async fn ask(request: Request, invocation: &Invocation) -> Result<Exit, CommandError> {
@@ -53,4 +59,21 @@ async fn ask(request: Request, invocation: &Invocation) -> Result<Exit, CommandE
         outcome.lines.push("nothing to delete".into());
     }
     Ok(output::show(&outcome))
+}
+
+/// The daemon edits no server's config, so this process does. `exit` is that of the removal.
+async fn detach_removed(
+    exit: Exit,
+    names: &[CertificateName],
+    invocation: &Invocation,
+) -> Result<Exit, CommandError> {
+    if exit == Exit::Misuse {
+        return Ok(exit);
+    }
+
+    let config = invocation.loaded()?;
+    let detached = setup::detach_removed(invocation.console, &config, names).await;
+    Ok(Exit::success_if(
+        exit == Exit::Success && detached == Exit::Success,
+    ))
 }

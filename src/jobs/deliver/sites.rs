@@ -18,6 +18,8 @@ use crate::web_server::{self, TEST_TOKEN};
 
 /// A wildcard may serve hundreds of sites, and every record is kept in memory.
 const NOTES_STORED: usize = 10;
+/// Far above the size of any real file of a server's config.
+const CONFIG_LIMIT: u64 = 32 << 20;
 
 /// The pair that a site serves now. It stands in for the certificate until the first issuance, so
 /// that the site can be pointed at our files without showing a self-signed one.
@@ -75,6 +77,39 @@ pub(super) fn is_being_attached(certificate: &Certificate) -> bool {
         return false;
     };
     matches!(declaration.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+/// Whether a file of a server's config has `text` outside its comments. It blocks.
+pub fn mentions(config_file: &Path, text: &str) -> bool {
+    let bytes = file::read(config_file, CONFIG_LIMIT).unwrap_or_default();
+    let contents = String::from_utf8_lossy(&bytes);
+    let mut lines = contents.lines();
+    lines.any(|line| !line.trim_start().starts_with('#') && line.contains(text))
+}
+
+/// Refuses an output that one of the certificate's sites names, even a disabled one: the server
+/// would not start with that site.
+pub async fn check_no_site_names(
+    cx: &Context,
+    name: &CertificateName,
+    output: &Path,
+) -> Result<(), Problem> {
+    let Some(certificate_set) = cx.certificate_set() else {
+        return Ok(());
+    };
+    let name = name.clone();
+    let output = output.to_string_lossy().into_owned();
+
+    cx.read_blocking(move || {
+        for (site, owner) in web_server::edited_files(&certificate_set.config) {
+            if owner == name && mentions(&site, &output) {
+                let what = format!("{output} was kept, because {} names it", site.display());
+                return Err(Problem::new(what).with_fix("edit that file"));
+            }
+        }
+        Ok(())
+    })
+    .await
 }
 
 /// Notes in the record if a site has lost our lines, or has changed in another way. It blocks.

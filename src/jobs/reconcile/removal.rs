@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::rename;
 use crate::delivery;
-use crate::jobs::deliver::record_failure;
+use crate::jobs::deliver::{record_failure, sites};
 use crate::jobs::{Context, JobError, Messages};
 use crate::model::{CertificateName, OwnedOutput, Problem, Record, Removal, TargetId};
 use crate::plan::certificate_set::ManagedCertificate;
@@ -33,8 +33,12 @@ pub async fn retire(
     let name = &managed.name;
     let mut unclaimed = Vec::new();
     for path in paths {
-        if !rename::hand_over(cx, name, path).await? {
-            unclaimed.push(path);
+        if rename::hand_over(cx, name, path).await? {
+            continue;
+        }
+        match sites::check_no_site_names(cx, name, path).await {
+            Ok(()) => unclaimed.push(path),
+            Err(problem) => record_kept(cx, name, path, &problem).await?,
         }
     }
 
@@ -46,14 +50,24 @@ pub async fn retire(
     for path in unclaimed {
         if let Fate::Left(problem) = delete_output(cx, name, path, Removal { force: false }).await?
         {
-            let pending = PendingDelivery::cleanup(TargetId::Output(path.clone()));
-            record_failure(cx, name, &pending, &problem).await?;
+            record_kept(cx, name, path, &problem).await?;
         }
     }
 
     // If this fails, the next inspection finds `ledger.json` out of date.
     let _ = cx.save_owned(name).await;
     Ok(())
+}
+
+/// The output is tried again, and `files` lists it as a leftover.
+async fn record_kept(
+    cx: &Context,
+    name: &CertificateName,
+    path: &Path,
+    problem: &Problem,
+) -> Result<(), JobError> {
+    let pending = PendingDelivery::cleanup(TargetId::Output(path.to_owned()));
+    Ok(record_failure(cx, name, &pending, problem).await?)
 }
 
 /// Whatever cannot go stays entered, so that `files` lists it and a later `remove` finds it.

@@ -1,6 +1,8 @@
 //! What becomes of a site when its certificate is deleted.
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
 use super::scene::Scene;
 use super::stock::{Server, with_stock};
@@ -70,5 +72,72 @@ fn delete_changes_nothing_while_a_line_of_the_operators_names_the_files() {
         fs::write(own_file, "").unwrap();
         host.run(&["delete", "web"]).expect_success();
         stock.test().expect_success();
+    });
+}
+
+fn a_disabled_site_loses_our_lines(server: Server) {
+    with_stock(server, |stock| {
+        let scene = Scene::new(stock);
+        let host = &scene.host;
+        let file = scene.add_plain_site("web", NAME);
+        let link = stock.path("sites-enabled/web.conf");
+        let original = stock.read(&file);
+
+        for command in ["remove web", "prune", "delete web"] {
+            stock.start();
+            scene.add("web", &[NAME]).expect_success();
+            fs::remove_file(&link).unwrap();
+            if command != "delete web" {
+                fs::remove_file(host.path("conf.d/web.toml")).unwrap();
+            }
+
+            host.run(&Vec::from_iter(command.split(' ')))
+                .expect_success();
+
+            assert!(!host.state("certs/web").exists(), "{command}");
+            assert_eq!(stock.read(&file), original, "{command}");
+            symlink(&file, &link).unwrap();
+            stock.test().expect_success();
+            stock.stop();
+        }
+    });
+}
+
+#[test]
+fn a_disabled_nginx_site_loses_our_lines_with_its_certificate() {
+    a_disabled_site_loses_our_lines(Server::Nginx);
+}
+
+#[test]
+fn a_disabled_apache_site_loses_our_lines_with_its_certificate() {
+    a_disabled_site_loses_our_lines(Server::Apache);
+}
+
+#[test]
+fn an_output_that_a_disabled_site_names_outlives_its_declaration() {
+    with_stock(Server::Nginx, |stock| {
+        let scene = Scene::new(stock);
+        let host = &scene.host;
+        let file = scene.add_plain_site("web", NAME);
+        stock.start();
+        scene.add("web", &[NAME]).expect_success();
+        let outputs = r"output = [
+            { path = '/run/named.pem', format = 'chain', on_retire = 'delete' },
+            { path = '/run/unused.pem', format = 'chain', on_retire = 'delete' },
+        ]";
+        host.write("conf.d/web.toml", host.read("conf.d/web.toml") + outputs);
+        host.renew();
+        let line = "ssl_trusted_certificate /run/named.pem;\n";
+        fs::write(&file, stock.read(&file) + line).unwrap();
+        fs::remove_file(stock.path("sites-enabled/web.conf")).unwrap();
+        fs::remove_file(host.path("conf.d/web.toml")).unwrap();
+
+        let _daemon = host.daemon();
+
+        wait_until("the other output is deleted", || {
+            !Path::new("/run/unused.pem").exists()
+        });
+        host.run(&["files"]).expect_text("web.conf names it");
+        assert!(Path::new("/run/named.pem").exists());
     });
 }
