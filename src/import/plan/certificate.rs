@@ -3,6 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
+use super::hooks::note_stopped_server;
 use super::origin::origin;
 use super::planner::{Imported, Planner, Section};
 use crate::config::toml_text::{self, TomlText};
@@ -37,6 +38,7 @@ impl Planner<'_> {
         write_request(found, &imported.issuer, &imported.directory, &mut section)?;
         let validation = self.write_challenge(found, &mut section)?;
         self.write_hooks(entry, &settings.hooks, &mut section)?;
+        note_stopped_server(settings, &mut section);
         if !settings.hooks.is_empty() || validation.runs_script {
             let timeout = settings.hooks.timeout_seconds.map(duration_text);
             section.text.set_some("hook_timeout", timeout);

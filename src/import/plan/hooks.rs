@@ -1,15 +1,17 @@
 //! What becomes of the old client's hooks.
 
+mod scripts;
 mod stale;
+mod stopping;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::planner::{Planner, Section};
 use crate::config::draft::NewFile;
-use crate::config::looks_secret;
+use crate::config::{WebServer, looks_secret};
 use crate::import::shell;
-use crate::import::tree::{Environment, Hook, Hooks, TreeEntry};
+use crate::import::tree::{Environment, Hook, Hooks, OldMethod, Settings, TreeEntry};
 use crate::model::Problem;
 use crate::model::text::one_line;
 use crate::os::file::{self, At};
@@ -228,11 +230,27 @@ fn prelude(entry: &TreeEntry, environment: &Environment, phase: Phase) -> Result
     ))
 }
 
+/// A server that is stopped before the order cannot answer the challenges.
+pub(super) fn note_stopped_server(settings: &Settings, section: &mut Section) {
+    for server in WebServer::ALL {
+        let method = OldMethod::WebServer(server);
+        if !settings.methods.values().any(|used| *used == method) {
+            continue;
+        }
+
+        let mut hooks = settings.hooks.pre.iter();
+        if let Some(hook) = hooks.find(|hook| stopping::stops(hook, server)) {
+            section.to_do.push(format!(
+                "the hook `{}` stops {server}, which must run to answer the challenges: take that \
+                 out of `before_order`",
+                describe_hook(hook)
+            ));
+        }
+    }
+}
+
 fn note_stale_hook(hook: &Hook, entry: &TreeEntry, section: &mut Section) {
-    let hook = match hook {
-        Hook::Program(path) => one_line(&path.to_string_lossy(), 300),
-        Hook::Shell(line) => describe(line),
-    };
+    let hook = describe_hook(hook);
     let item = format!(
         "the hook `{hook}` reads the certificate in {}, which is renewed only with --link",
         entry.folder().display()
@@ -242,6 +260,13 @@ fn note_stale_hook(hook: &Hook, entry: &TreeEntry, section: &mut Section) {
         "{item}; otherwise make it read \"$RENEWED_LINEAGE\", or the certificate is not healthy"
     ));
     section.stale_hooks.push(item);
+}
+
+fn describe_hook(hook: &Hook) -> String {
+    match hook {
+        Hook::Program(path) => one_line(&path.to_string_lossy(), 300),
+        Hook::Shell(line) => describe(line),
+    }
 }
 
 /// A hook as a note names it, with nothing that may be a secret.

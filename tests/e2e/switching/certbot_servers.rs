@@ -74,3 +74,38 @@ fn three_nginx_sites_move_and_come_back() {
 fn three_apache_sites_move_and_come_back() {
     three_sites_move_and_come_back(Server::Apache);
 }
+
+#[test]
+fn a_pre_hook_that_stops_the_plugins_server_is_a_to_do() {
+    with_stock(Server::Nginx, |stock| {
+        let scene = Scene::new(stock);
+        let Scene { host, ca, .. } = &scene;
+        scene.add_plain_site("a.test", "a.test");
+        stock.start();
+        certbot(host, ca, "run --nginx -d a.test", &[]);
+        let lineage = format!("{OLD}/renewal/a.test.conf");
+        let with_hook = "[renewalparams]\npre_hook = systemctl stop nginx\n";
+        host.write(
+            &lineage,
+            host.read(&lineage).replace("[renewalparams]\n", with_hook),
+        );
+        let old = snapshot(&host.path(OLD));
+        let import = ["import", "certbot", OLD, "--link", "--attach"];
+
+        host.run(&import)
+            .expect_code(1)
+            .expect_text("stops nginx")
+            .expect_text("left with certbot");
+
+        assert_eq!(snapshot(&host.path(OLD)), old);
+        host.assert_state("a.test", "at-risk");
+
+        let declared = host.read("conf.d/a.test.toml");
+        host.write(
+            "conf.d/a.test.toml",
+            declared.replace("systemctl stop nginx", "true"),
+        );
+        host.run(&import).expect_success();
+        host.force("a.test").expect_success();
+    });
+}

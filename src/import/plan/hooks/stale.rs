@@ -3,9 +3,8 @@
 
 use std::path::Path;
 
-use super::SCRIPT_SIZE_LIMIT;
+use super::scripts;
 use crate::import::tree::Hook;
-use crate::os::file;
 
 /// acme.sh's variables that lead into its folder, and that no file of ours can stand in for.
 const VARIABLES: [&str; 3] = ["DOMAIN_PATH", "CERT_PFX_PATH", "CERT_PKCS8_PATH"];
@@ -13,37 +12,20 @@ const VARIABLES: [&str; 3] = ["DOMAIN_PATH", "CERT_PFX_PATH", "CERT_PKCS8_PATH"]
 const HOMES: [&str; 3] = ["CERT_HOME", "LE_WORKING_DIR", "LE_CONFIG_HOME"];
 /// With these, acme.sh itself copies from there.
 const COMMANDS: [&str; 3] = ["--deploy ", "--install-cert", "--installcert"];
-/// How many of the files that a line names are searched.
-const SCRIPTS: usize = 8;
 
 /// `folder` is where the old client keeps the certificate.
 pub(super) fn reads_old_files(hook: &Hook, folder: &Path) -> bool {
-    let in_script = |path: &Path| read_script(path).is_some_and(|text| names_files(&text, folder));
+    let in_script =
+        |path: &Path| scripts::read(path).is_some_and(|text| names_files(&text, folder));
     match hook {
         Hook::Program(path) => in_script(path),
-        Hook::Shell(line) => {
-            let words = line.split(|c: char| c.is_whitespace() || "'\";&|()".contains(c));
-            let paths = words.map(Path::new).filter(|path| path.is_absolute());
-            names_files(line, folder) || paths.take(SCRIPTS).any(in_script)
-        }
+        Hook::Shell(line) => names_files(line, folder) || scripts::paths_in(line).any(in_script),
     }
-}
-
-/// `None` for a program that is no text, and for a server's config or any other file.
-fn read_script(path: &Path) -> Option<String> {
-    if !path.is_file() {
-        return None;
-    }
-    let text = file::read_text(path, SCRIPT_SIZE_LIMIT).ok()?;
-    let is_script = text.starts_with("#!") || path.extension().is_some_and(|end| end == "sh");
-    is_script.then_some(text)
 }
 
 /// It goes by the folder's last two names, since a script may begin the path with `~` or `$HOME`.
 fn names_files(script: &str, folder: &Path) -> bool {
-    let lines = script.lines().map(str::trim_start);
-    let code: Vec<_> = lines.filter(|line| !line.starts_with('#')).collect();
-    let code = code.join("\n").replace(['"', '\'', '{', '}'], "");
+    let code = scripts::without_comments(script).replace(['"', '\'', '{', '}'], "");
 
     let last_name = |path: &Path| Some(path.file_name()?.to_string_lossy().into_owned());
     let (Some(parent), Some(own)) = (folder.parent().and_then(last_name), last_name(folder)) else {
