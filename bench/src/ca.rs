@@ -1,4 +1,4 @@
-//! The one Pebble of a run, with its DNS server and the proxy.
+//! Pebble behind its proxy, and the DNS server that it asks.
 
 use std::cell::RefCell;
 use std::fs;
@@ -16,43 +16,50 @@ use crate::sample::{Cost, Sample};
 pub const DIRECTORY: &str = "https://127.0.0.1:14000/dir";
 /// Where Pebble validates HTTP-01. The run has a network of its own, so the ports are fixed.
 pub const HTTP_PORT: u16 = 5002;
-const PROXY_PORT: u16 = 14000;
-const PEBBLE_PORT: u16 = 14001;
 pub const DNS_ADDRESS: &str = "127.0.0.1:8053";
 const DNS_MANAGEMENT_PORT: u16 = 8055;
 
+pub struct Ports {
+    proxy: u16,
+    pebble: u16,
+    /// Where Pebble validates HTTP-01.
+    http: u16,
+}
+
+impl Ports {
+    /// Of the CA at [`DIRECTORY`], which the rows share.
+    pub const SHARED: Self = Self {
+        proxy: 14000,
+        pebble: 14001,
+        http: HTTP_PORT,
+    };
+    /// Of a second CA, for clients that edit a web server's sites on port 80.
+    pub const FOR_SITES: Self = Self {
+        proxy: 14002,
+        pebble: 14003,
+        http: 80,
+    };
+}
+
 pub struct Ca {
+    pub directory: String,
     pub proxy: Arc<Proxy>,
     /// Trust for the directory's TLS.
     pub root: PathBuf,
     pebble: Process,
     issued: RefCell<LogCount>,
-    _dns: Process,
 }
 
 impl Ca {
-    pub fn start(folder: &Path) -> Result<Self> {
-        fs::create_dir_all(folder.join("dns"))?;
+    pub fn start(folder: &Path, ports: Ports) -> Result<Self> {
+        fs::create_dir_all(folder)?;
         make_tls_files(folder)?;
 
-        let mut dns = command("pebble-challtestsrv", &folder.join("dns"));
-        dns.args([
-            "-dnsserver",
-            DNS_ADDRESS,
-            "-management",
-            &format!("127.0.0.1:{DNS_MANAGEMENT_PORT}"),
-        ]);
-        for unused in ["-http01", "-https01", "-tlsalpn01", "-doh", "-defaultIPv6"] {
-            dns.args([unused, ""]);
-        }
-        let mut dns = Process::start(&mut dns)?;
-        dns.wait_for_port(DNS_MANAGEMENT_PORT)?;
-
         let config = json!({ "pebble": {
-            "listenAddress": format!("127.0.0.1:{PEBBLE_PORT}"),
+            "listenAddress": format!("127.0.0.1:{}", ports.pebble),
             "certificate": "tls.pem",
             "privateKey": "tls.key",
-            "httpPort": HTTP_PORT,
+            "httpPort": ports.http,
             "tlsPort": 5001,
             "keyAlgorithm": "ecdsa",
             "retryAfter": { "authz": 0, "order": 0 },
@@ -67,14 +74,14 @@ impl Ca {
             ("PEBBLE_AUTHZREUSE", "0"),
         ]);
         let mut pebble = Process::start(&mut pebble)?;
-        pebble.wait_for_port(PEBBLE_PORT)?;
+        pebble.wait_for_port(ports.pebble)?;
 
         Ok(Self {
-            proxy: Proxy::start(PROXY_PORT, PEBBLE_PORT, folder)?,
+            directory: format!("https://127.0.0.1:{}/dir", ports.proxy),
+            proxy: Proxy::start(ports.proxy, ports.pebble, folder)?,
             root: folder.join("root.pem"),
             issued: pebble.count_in_log("Issued certificate serial")?.into(),
             pebble,
-            _dns: dns,
         })
     }
 
@@ -102,6 +109,25 @@ impl Ca {
             load: load()?,
         })
     }
+}
+
+/// It answers 127.0.0.1 for every name.
+pub fn start_dns(folder: &Path) -> Result<Process> {
+    fs::create_dir_all(folder)?;
+    let mut dns = command("pebble-challtestsrv", folder);
+    dns.args([
+        "-dnsserver",
+        DNS_ADDRESS,
+        "-management",
+        &format!("127.0.0.1:{DNS_MANAGEMENT_PORT}"),
+    ]);
+    for unused in ["-http01", "-https01", "-tlsalpn01", "-doh", "-defaultIPv6"] {
+        dns.args([unused, ""]);
+    }
+
+    let mut dns = Process::start(&mut dns)?;
+    dns.wait_for_port(DNS_MANAGEMENT_PORT)?;
+    Ok(dns)
 }
 
 fn make_tls_files(folder: &Path) -> Result<()> {

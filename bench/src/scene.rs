@@ -9,10 +9,10 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::ca::Ca;
+use crate::ca::{Ca, Ports, start_dns};
 use crate::client::Client;
 use crate::options::Options;
-use crate::process::{command, load, output};
+use crate::process::{Process, command, load, output};
 
 pub struct Scene {
     pub options: Options,
@@ -26,6 +26,7 @@ pub struct Scene {
     /// The names for each of Caddy's accounts in the next run.
     pub caddy_names: Cell<usize>,
     sites: Cell<usize>,
+    _dns: Process,
 }
 
 /// One client's folder, and the names that it wants a certificate each for.
@@ -48,7 +49,8 @@ impl Scene {
         fs::copy(&options.binary, &binary)
             .with_context(|| format!("cannot copy {}", options.binary.display()))?;
         options.binary = binary;
-        let ca = Ca::start(&work.join("ca"))?;
+        let dns = start_dns(&work.join("dns"))?;
+        let ca = Ca::start(&work.join("ca"), Ports::SHARED)?;
         let caddy_names = Cell::new(options.caddy_names[0]);
         Ok(Self {
             options,
@@ -58,6 +60,7 @@ impl Scene {
             work,
             stocked: RefCell::default(),
             sites: Cell::new(0),
+            _dns: dns,
         })
     }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::ca::DIRECTORY;
+use crate::ca::Ca;
 use crate::client::{Client, Tool};
 use crate::nginx::Nginx;
 use crate::process::{PATIENCE, Process, command, output};
@@ -67,7 +67,7 @@ impl Tool {
     /// What its timer would run.
     pub fn renew(self, scene: &Scene, site: &Site) -> Vec<Command> {
         let with = |arguments: &[&str]| {
-            let mut command = self.command(scene, &site.folder);
+            let mut command = self.command(scene, &scene.ca, &site.folder);
             command.args(arguments);
             command
         };
@@ -83,7 +83,7 @@ impl Tool {
     }
 
     fn order(self, scene: &Scene, folder: &Path, name: &str, webroot: &Path) -> Command {
-        let mut command = self.command(scene, folder);
+        let mut command = self.command(scene, &scene.ca, folder);
         command.args(["-d", name]);
         match self {
             Self::Certbot => command.args(["certonly", "--webroot", "-w"]).arg(webroot),
@@ -98,15 +98,15 @@ impl Tool {
         command
     }
 
-    fn command(self, scene: &Scene, folder: &Path) -> Command {
+    pub fn command(self, scene: &Scene, ca: &Ca, folder: &Path) -> Command {
         let (mut command, state) = (
             command(scene.options.path_of(Client::OneByOne(self)), folder),
             folder.join("state"),
         );
-        command.args(["--server", DIRECTORY]);
+        command.args(["--server", ca.directory.as_str()]);
         match self {
             Self::Certbot => command
-                .env("REQUESTS_CA_BUNDLE", &scene.ca.root)
+                .env("REQUESTS_CA_BUNDLE", &ca.root)
                 .args([
                     "--non-interactive",
                     "--agree-tos",
@@ -116,13 +116,13 @@ impl Tool {
                 .arg(state),
             // The last two options shorten its sleeps: see the README.
             Self::Lego => command
-                .env("LEGO_CA_CERTIFICATES", &scene.ca.root)
+                .env("LEGO_CA_CERTIFICATES", &ca.root)
                 .args(["--accept-tos", "--email", "ops@example.test", "--path"])
                 .arg(state)
                 .args(["--overall-request-limit", "1000", "--cert.timeout", "6"]),
             Self::AcmeSh => command
                 .arg("--ca-bundle")
-                .arg(&scene.ca.root)
+                .arg(&ca.root)
                 .arg("--home")
                 .arg(state),
         };
