@@ -6,6 +6,7 @@ mod client;
 mod clients;
 mod clock;
 mod etcd;
+mod hosting;
 mod nginx;
 mod options;
 mod process;

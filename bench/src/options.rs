@@ -12,13 +12,15 @@ pub const USAGE: &str = "\
 Usage: bench/run [OPTIONS]
 
   --binary PATH   measure this certkeeper instead of building one
-  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,fleet,many,scale,looking (default: all)
+  --only ROWS     any of latency,one,batch,renew,idle,listener,outputs,sites,fleet,many,scale,
+                  looking (default: all)
   --peers PEERS   none, or any of caddy,certbot,lego,acme.sh,nginx (default: all)
   --chart PATH    draw the chart, as SVG
   --runs N        runs for each median (default: 1 to 15, by the length of the row)
   --batch N       certificates in batch and latency (default: 200)
   --few N         certificates in renew and idle (default: 20)
   --many N        certificates in many, scale and looking; the first two also take a tenth (default: 10000)
+  --sites N       sites for `add --all` in sites, which also takes a tenth (default: 500)
   --hosts N       hosts in fleet (default: 20)
   --window S      seconds over which an idle daemon is watched (default: 20)
   --issuer LINE   a further line for certkeeper's [issuer] section, such as 'concurrency = 32'
@@ -35,6 +37,7 @@ pub struct Options {
     pub batch: usize,
     pub few: usize,
     pub many: usize,
+    pub sites: usize,
     pub hosts: usize,
     pub window: Duration,
     pub issuer_lines: Vec<String>,
@@ -68,6 +71,7 @@ impl Options {
             batch: number(&mut arguments, "--batch", 1)?.unwrap_or(200),
             few: number(&mut arguments, "--few", 1)?.unwrap_or(20),
             many: number(&mut arguments, "--many", 10)?.unwrap_or(10_000),
+            sites: number(&mut arguments, "--sites", 10)?.unwrap_or(500),
             hosts: number(&mut arguments, "--hosts", 2)?.unwrap_or(20),
             window: Duration::from_secs(number(&mut arguments, "--window", 1)?.unwrap_or(20) as u64),
             issuer_lines: arguments.values_from_str("--issuer")?,

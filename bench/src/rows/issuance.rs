@@ -10,7 +10,7 @@ use crate::report::{Bar, Report, Target, Unit, grouped};
 use crate::sample::Sample;
 use crate::scene::Scene;
 
-const LATENCY: Duration = Duration::from_millis(100);
+pub const LATENCY: Duration = Duration::from_millis(100);
 /// Those that must follow each other: TCP, TLS, the directory, the account, the order, its authorizations, their
 /// challenges, the CSR, the download, and the renewal information.
 const ROUND_TRIPS: u32 = 10;

@@ -6,6 +6,7 @@ mod issuance;
 mod listener;
 mod looking;
 mod resting;
+mod sites;
 
 use anyhow::Result;
 
@@ -16,7 +17,7 @@ type Measure = fn(&Scene, &mut Report) -> Result<()>;
 
 /// The large ones come last, so that no peer meets a Pebble that holds ten thousand orders.
 /// `looking` leaves its state with times in the future, so nothing may follow it.
-pub const ALL: [(&str, Measure); 11] = [
+pub const ALL: [(&str, Measure); 12] = [
     ("latency", issuance::with_latency),
     ("one", issuance::one),
     ("batch", issuance::batch),
@@ -24,6 +25,7 @@ pub const ALL: [(&str, Measure); 11] = [
     ("idle", resting::daemon),
     ("listener", listener::requests_per_second),
     ("outputs", commands::outputs),
+    ("sites", sites::on_nginx),
     ("fleet", fleet::sharing),
     ("many", issuance::many),
     ("scale", commands::at_scale),
