@@ -2,18 +2,20 @@
 
 use std::path::PathBuf;
 
+use super::values;
 use crate::command::{CommandError, Exit};
 use crate::config::WebServer;
 use crate::daemon::owner::Invocation;
-use crate::model::Identifier;
-use crate::setup::{self, AddOptions, NameOrDomain};
+use crate::model::{Identifier, KeyType};
+use crate::setup::{self, AddOptions, IfDeclared, NameOrDomain};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("server").args(["nginx", "apache"])))]
 pub struct Args {
     /// The certificate's name, for its files and for commands. A domain alone is both the name and
     /// the only domain
-    name: NameOrDomain,
+    #[arg(required_unless_present = "all")]
+    name: Option<NameOrDomain>,
     /// The DNS names, wildcards and IP addresses that it is for
     #[arg(value_name = "DOMAIN")]
     domains: Vec<Identifier>,
@@ -23,6 +25,9 @@ pub struct Args {
     /// Get the certificate through Apache, and edit Apache's config to use it
     #[arg(long)]
     apache: bool,
+    /// With --nginx or --apache: a certificate for each site that has no TLS
+    #[arg(long, requires = "server", conflicts_with_all = ["name", "replace", "expand", "verify"])]
+    all: bool,
     /// With --nginx or --apache: also redirect the site from HTTP to HTTPS
     #[arg(long)]
     redirect: bool,
@@ -58,6 +63,18 @@ pub struct Args {
     /// Replace what an earlier `add` declared under this name
     #[arg(long)]
     replace: bool,
+    /// Add the domains to a certificate that `add` or `import` declared, and keep its other keys
+    #[arg(long, requires = "domains", conflicts_with = "replace")]
+    expand: bool,
+    /// The type of its key [default: ecdsa-p256, or that of the site's certificate]
+    #[arg(long, value_name = "TYPE", value_parser = values::key_type())]
+    key_type: Option<KeyType>,
+    /// Keep an edit after which a site answers differently
+    #[arg(long)]
+    force: bool,
+    /// Print the declaration and the edits, run the checks, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Also get the certificate, and print the lines for the server's config
     #[arg(long)]
     wait: bool,
@@ -70,6 +87,14 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandErr
         Some(WebServer::Apache)
     } else {
         None
+    };
+
+    let if_declared = if args.replace {
+        IfDeclared::Replace
+    } else if args.expand {
+        IfDeclared::Expand
+    } else {
+        IfDeclared::Refuse
     };
 
     let options = AddOptions {
@@ -86,7 +111,10 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit, CommandErr
         services: args.services,
         verify: args.verify,
         template: args.template,
-        replace: args.replace,
+        key_type: args.key_type,
+        if_declared,
+        force: args.force,
+        dry_run: args.dry_run,
         wait: args.wait,
     };
     setup::add(invocation, &options).await

@@ -50,7 +50,7 @@ pub enum Command {
     /// Validate the config, offline and without its secrets
     Check(check::Args),
     /// Declare a certificate in conf.d/NAME.toml
-    Add(add::Args),
+    Add(Box<add::Args>),
     /// Find what would make the next renewal fail, without placing an order
     Doctor(doctor::Args),
     /// Show a certificate's revisions, attempts, errors and reloads

@@ -16,6 +16,12 @@ pub struct AttachArgs {
     /// Print the edits as a unified diff, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Keep an edit after which a site answers differently
+    #[arg(long)]
+    force: bool,
+    /// Print the lines for a template, for sites that another tool writes, and edit nothing
+    #[arg(long, requires = "names", conflicts_with_all = ["redirect", "dry_run", "force"])]
+    print: bool,
 }
 
 #[derive(clap::Args)]
@@ -32,6 +38,8 @@ pub async fn attach(args: AttachArgs, invocation: &Invocation) -> Result<Exit, C
     let options = AttachOptions {
         names: args.names,
         redirect: args.redirect,
+        force: args.force,
+        print: args.print,
         dry_run: args.dry_run,
     };
     setup::attach(invocation, options).await

@@ -90,7 +90,7 @@ fn run(command: Command, invocation: &Invocation) -> Result<Exit, CommandError> 
         Command::Wait(args) => block_on(wait::run(args, invocation)),
         Command::Sites(args) => sites::run(&args, invocation),
 
-        Command::Add(args) => block_on(add::run(args, invocation)),
+        Command::Add(args) => block_on(add::run(*args, invocation)),
         Command::Attach(args) => block_on(attach::attach(args, invocation)),
         Command::Detach(args) => block_on(attach::detach(args, invocation)),
         Command::Delete(args) => block_on(delete::run(args, invocation)),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::output;
-use crate::command::{CommandError, Exit, printable};
+use crate::command::{CommandError, Exit};
 use crate::daemon::owner::Invocation;
 use crate::model::text;
 use crate::os;
@@ -27,7 +27,12 @@ pub fn run(args: &Args, invocation: &Invocation) -> Result<Exit, CommandError> {
     } else if sites.is_empty() && problems.is_empty() {
         output::print_lines(["No site of nginx or Apache was found."]);
     } else {
-        output::print_lines(sites.iter().flat_map(describe).map(printable));
+        output::print_lines(
+            sites
+                .iter()
+                .flat_map(describe)
+                .map(|line| text::escaped(&line)),
+        );
     }
 
     for problem in &problems {
@@ -53,6 +58,7 @@ fn describe(site: &ListedSite) -> Vec<String> {
     if let Some(command) = &site.add {
         lines.push(format!("  for HTTPS, run: {command}"));
     }
+    lines.extend(site.notes.iter().map(|note| format!("  note: {note}")));
     lines
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::model::{self, Problem};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::model::{self, KeyType, Problem};
 
 /// A number alone is seconds.
 pub fn duration(text: &str) -> Result<Duration, Problem> {
@@ -11,4 +13,12 @@ pub fn duration(text: &str) -> Result<Duration, Problem> {
     }
     model::parse_duration(text)
         .map_err(|error| Problem::new(error).with_fix("write it as 90s, 10m or 1h"))
+}
+
+pub fn key_type() -> impl TypedValueParser<Value = KeyType> {
+    PossibleValuesParser::new(KeyType::ALL.map(KeyType::name)).try_map(|name| {
+        let mut all = KeyType::ALL.into_iter();
+        all.find(|key_type| key_type.name() == name)
+            .ok_or("there is no such key type")
+    })
 }

@@ -191,6 +191,11 @@ impl NewFile {
         }
     }
 
+    /// Whether the file is there with exactly these bytes.
+    pub fn is_written(&self) -> bool {
+        file_holds(&self.path, &self.bytes)
+    }
+
     /// Returns whether it created the file. The same bytes may be there already, from a second
     /// command that runs at the same time.
     pub fn write(&self, base: &BaseConfig) -> Result<bool, FileError> {

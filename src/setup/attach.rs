@@ -1,11 +1,11 @@
 //! `attach`: edits a web server's config, so that its sites use our certificates.
 
-use super::edits;
-use crate::command::{CommandError, CommandOutcome, Exit, Request};
+use super::{edits, own_file};
+use crate::command::{CommandError, CommandOutcome, Console, Exit, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, sites};
 use crate::model::{CertificateName, Problem, text};
-use crate::web_server::{self, Options};
+use crate::web_server::{self, Mode, Options};
 
 const ADD_KEY: &str = "add `web_server = \"nginx\"` or `\"apache\"`";
 
@@ -13,7 +13,9 @@ pub struct AttachOptions {
     /// None means all that have `web_server`.
     pub names: Vec<CertificateName>,
     pub redirect: bool,
+    pub force: bool,
     pub dry_run: bool,
+    pub print: bool,
 }
 
 pub async fn attach(invocation: &Invocation, options: AttachOptions) -> Result<Exit, CommandError> {
@@ -24,12 +26,17 @@ pub async fn attach(invocation: &Invocation, options: AttachOptions) -> Result<E
         invocation.check_release().await?;
     }
 
+    if options.print {
+        return print(invocation, &config, &names).await;
+    }
+
     let edit = Options {
         redirect: options.redirect,
+        force: options.force,
         ..Options::default()
     };
     let dry_run = Options {
-        dry_run: true,
+        mode: Mode::Preview,
         ..edit
     };
     let trial = web_server::attach(&config, &names, dry_run).await;
@@ -37,9 +44,14 @@ pub async fn attach(invocation: &Invocation, options: AttachOptions) -> Result<E
         return Ok(edits::show_dry_run(console, &trial));
     }
 
-    let report = sites::prepare_and_attach(invocation, &config, &names, edit).await?;
+    sites::prepare(invocation, &config, &names).await?;
+    let report = web_server::attach(&config, &names, edit).await;
     if edits::show(console, &report) != Exit::Success {
         return Ok(Exit::Problem);
+    }
+
+    if options.redirect {
+        declare_redirects(console, &config, &names)?;
     }
 
     // So that `status` says at once that the sites use them.
@@ -51,6 +63,57 @@ pub async fn attach(invocation: &Invocation, options: AttachOptions) -> Result<E
         console.say(advice);
     }
     Ok(Exit::Success)
+}
+
+/// The files that the lines name are made first, so that the server can load them.
+async fn print(
+    invocation: &Invocation,
+    config: &Config,
+    names: &[CertificateName],
+) -> Result<Exit, CommandError> {
+    sites::prepare(invocation, config, names).await?;
+
+    for certificate in names
+        .iter()
+        .filter_map(|name| config.certificates.get(name))
+    {
+        if let Some(server) = certificate.web_server {
+            let lines = web_server::template_lines(certificate, server, &config.state_dir);
+            invocation.console.print(&Vec::from_iter(
+                lines.iter().map(|line| text::escaped(line)),
+            ));
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// So that a later `attach` brings the redirect back.
+fn declare_redirects(
+    console: &dyn Console,
+    config: &Config,
+    names: &[CertificateName],
+) -> Result<(), Problem> {
+    for certificate in names
+        .iter()
+        .filter_map(|name| config.certificates.get(name))
+    {
+        if certificate.redirect == Some(true) || certificate.challenge_only {
+            continue;
+        }
+
+        let name = &certificate.name;
+        let path = &certificate.file;
+        let old_text = own_file::read(config, name, path)?;
+        match old_text.and_then(|text| own_file::set(&text, name, "redirect", &true.into())) {
+            Some(text) => own_file::replace(path, &text)?,
+            None => console.say(format!(
+                "To keep the redirect when a tool writes the site again, add `redirect = true` to \
+                 {name} in {}.",
+                text::path(path)
+            )),
+        }
+    }
+    Ok(())
 }
 
 fn select(config: &Config, names: Vec<CertificateName>) -> Result<Vec<CertificateName>, Problem> {

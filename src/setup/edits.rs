@@ -1,7 +1,7 @@
 //! Telling the operator about the edits of a web server's config.
 
-use crate::command::{Console, Exit, printable};
-use crate::model::text;
+use crate::command::{Console, Exit};
+use crate::model::{Problem, text};
 use crate::web_server::Report;
 
 /// `patch` needs these in a diff as they are.
@@ -28,6 +28,9 @@ pub(super) fn show(console: &dyn Console, report: &Report) -> Exit {
     }
 
     console.print(&lines);
+    for warning in &report.warnings {
+        console.warning(&printable_lines(warning));
+    }
     show_problems(console, report);
     Exit::success_if(report.problems.is_empty())
 }
@@ -39,27 +42,39 @@ pub(super) fn show_dry_run(console: &dyn Console, report: &Report) -> Exit {
         return Exit::Problem;
     }
 
-    let lines: Vec<_> = report
-        .diff
+    print_diff(console, &report.diff);
+    Exit::Success
+}
+
+pub(super) fn print_diff(console: &dyn Console, diff: &str) {
+    let lines: Vec<_> = diff
         .split_terminator('\n')
         .map(printable_diff_line)
         .collect();
     console.print(&lines);
-    Exit::Success
 }
 
-fn show_problems(console: &dyn Console, report: &Report) {
+pub(super) fn show_problems(console: &dyn Console, report: &Report) {
     for problem in &report.problems {
-        console.error(&problem.to_string());
+        show_problem(console, problem);
     }
+}
+
+pub(super) fn show_problem(console: &dyn Console, problem: &Problem) {
+    console.error(&printable_lines(problem));
+}
+
+fn printable_lines(problem: &Problem) -> String {
+    let lines: Vec<_> = problem.to_string().lines().map(text::escaped).collect();
+    lines.join("\n")
 }
 
 fn printable_diff_line(line: &str) -> String {
     let mut shown = String::new();
     for piece in line.split_inclusive(KEPT_IN_DIFF) {
-        let text = piece.trim_end_matches(KEPT_IN_DIFF);
-        shown += &printable(text);
-        shown += &piece[text.len()..];
+        let plain = piece.trim_end_matches(KEPT_IN_DIFF);
+        shown += &text::escaped(plain);
+        shown += &piece[plain.len()..];
     }
     shown
 }

@@ -1,67 +1,79 @@
-//! Writes a draft, and puts everything back unless the server takes it.
+//! Writes a draft, and puts everything back unless the server takes it and answers as it should.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::draft::Direction;
 use super::journal::{Attached, Change, Journal, Unfinished};
-use super::self_test::SelfTest;
+use super::plan::{Refusal, Refusals};
+use super::proof::{Difference, DifferenceKind, Proof};
+use super::running::Generation;
+use super::self_test::{self, PATIENCE, Routes};
 use super::tree;
-use crate::config::Config;
+use super::write::{is_our_write, rewrite};
+use crate::config::{Config, WebServer};
 use crate::delivery::reload;
 use crate::delivery::target::{Batch, Reloaded};
 use crate::model::{CertificateName, Problem, Service, text};
-use crate::os::file::{At, FileError};
-use crate::os::process::RunOptions;
-use crate::os::{crash, file, process};
+use crate::os::file::{self, At};
+use crate::os::process::{self, RunOptions};
 use crate::store::files::StateDir;
 
 /// Long enough for another command to test and reload a large config, and to put it back.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A reload may take this many times as long as the server's test of the same config.
+const RELOAD_FACTOR: u32 = 5;
+/// How long a server that has loaded its config may take to serve a token.
+const ROUTE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A server, and the certificates for which its config is edited.
+#[derive(Clone, Copy)]
+pub(super) struct Server<'a> {
+    pub config: &'a Config,
+    pub kind: WebServer,
+    pub service: &'a Service,
+    pub main: &'a Path,
+    pub names: &'a [CertificateName],
+}
 
 /// The right to edit one server's config.
 pub(super) struct Transaction<'a> {
-    config: &'a Config,
-    service: &'a Service,
-    names: &'a [CertificateName],
+    server: Server<'a>,
     journal: &'a Journal,
     _lock: File,
 }
 
+/// A finished draft, and what the server must do with it.
+#[derive(Default)]
+pub(super) struct PlannedEdit {
+    pub changes: Vec<Change>,
+    /// The journal's content after the edit.
+    pub attached: Attached,
+    pub routes: Routes,
+    pub proof: Proof,
+    /// Whether the edit stays although a page differs.
+    pub is_forced: bool,
+}
+
+/// What became of an edit that the server has loaded.
+enum Verdict {
+    /// With the differences that it is kept in spite of.
+    Kept(Vec<Difference>),
+    PutBack(Vec<Difference>),
+    /// It was put back, but the pages that it was held against were out of date.
+    Undecided(Vec<Difference>),
+}
+
 impl<'a> Transaction<'a> {
     /// Locks the folder of the server's main file. Call [`Self::recover`] next.
-    pub async fn begin(
-        config: &'a Config,
-        service: &'a Service,
-        names: &'a [CertificateName],
-        journal: &'a Journal,
-        main: &Path,
-    ) -> Result<Self, Problem> {
-        let folder = main.parent().unwrap_or(main);
-        let lock = File::open(folder).at("open", folder)?;
-        let locked = async {
-            while matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-                sleep(LOCK_POLL_INTERVAL).await;
-            }
-        };
-        if timeout(LOCK_TIMEOUT, locked).await.is_err() {
-            let what = format!("another command is editing {}", text::path(folder));
-            return Err(Problem::new(what).with_fix("try again when it has ended"));
-        }
-
+    pub async fn begin(server: Server<'a>, journal: &'a Journal) -> Result<Self, Problem> {
         Ok(Self {
-            config,
-            service,
-            names,
+            _lock: lock_folder(server.main.parent().unwrap_or(server.main)).await?,
+            server,
             journal,
-            _lock: lock,
         })
     }
 
@@ -70,60 +82,131 @@ impl<'a> Transaction<'a> {
         let Some(unfinished) = self.journal.unfinished()? else {
             return Ok(false);
         };
-        self.restore_files(&unfinished)?;
-        self.reload_restored().await;
+        self.take_back(&unfinished).await?;
         Ok(true)
     }
 
-    pub async fn commit(
-        &self,
-        changes: Vec<Change>,
-        attached: &Attached,
-        self_test: &SelfTest,
-        direction: Direction,
-    ) -> Result<(), Problem> {
-        // `detach` accepts a broken config: to take our lines out may be what repairs it.
-        if direction == Direction::Attach {
-            self.check_before_attach(self_test).await?;
+    pub async fn take_back(&self, edit: &Unfinished) -> Result<(), Problem> {
+        self.restore_files(edit)?;
+        // The files are as they were, whether or not the server ever read the new ones.
+        if let Ok(took) = self.server.test().await {
+            let _ = self.server.reload_and_wait(took).await;
         }
+        Ok(())
+    }
 
-        let unfinished = Unfinished {
-            changes,
-            attached: self.journal.attached(),
-        };
-        self.journal.set_unfinished(&unfinished)?;
+    /// Has the server test the edit, and puts it back. The server loads nothing.
+    pub async fn try_out(&self, edit: &PlannedEdit) -> Result<(), Problem> {
+        let unfinished = self.enter(edit)?;
+        let tested = self.write_and_test(edit).await;
+        self.restore_files(&unfinished)?;
 
-        if let Err(error) = self.write_and_test(&unfinished.changes, attached).await {
-            let restored = self.restore_files(&unfinished);
-            return Err(self.failure(&error, restored));
+        match tested {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.server.blame(error).await),
         }
+    }
 
-        if let Err(error) = self.reload_and_verify(self_test).await {
-            let restored = self.restore_files(&unfinished);
-            if restored.is_ok() {
-                self.reload_restored().await;
-            }
-            return Err(self.failure(&error, restored));
+    /// For files that the server does not read, as those of a disabled site.
+    pub fn write_only(&self, edit: &PlannedEdit) -> Result<(), Problem> {
+        let unfinished = self.enter(edit)?;
+        if let Err(error) = self.write(edit) {
+            self.restore_files(&unfinished)?;
+            return Err(error);
         }
-
         self.journal.clear_unfinished()
     }
 
-    async fn check_before_attach(&self, self_test: &SelfTest) -> Result<(), Problem> {
-        let server = &self.service.name;
-        self.test().await.map_err(|error| {
-            error.context(format!(
-                "the config of {server} is already broken, so nothing was changed"
-            ))
-        })?;
-        self_test
-            .check_ports(server)
-            .map_err(|error| Problem::new(format!("{error}; nothing was changed")))
+    /// Returns the differences of an edit that is kept in spite of them.
+    pub async fn commit(&self, edit: &PlannedEdit) -> Result<Vec<Problem>, Refusals> {
+        let mut verdict = self.prove(edit).await?;
+        if matches!(verdict, Verdict::Undecided(_)) {
+            verdict = self.prove(edit).await?;
+        }
+
+        match verdict {
+            Verdict::Kept(differences) => {
+                let refusals = Difference::one_for_each_owner(differences);
+                Ok(refusals
+                    .into_iter()
+                    .map(|refusal| refusal.problem)
+                    .collect())
+            }
+            Verdict::PutBack(differences) | Verdict::Undecided(differences) => {
+                let may_force = differences.iter().all(Difference::may_be_kept);
+                let mut refusals = Difference::one_for_each_owner(differences);
+                refusals.push(self.put_back_notice(may_force));
+                Err(Refusals(refusals))
+            }
+        }
     }
 
-    async fn write_and_test(&self, changes: &[Change], attached: &Attached) -> Result<(), Problem> {
-        self.journal.set_attached(attached)?;
-        for change in changes {
+    async fn prove(&self, edit: &PlannedEdit) -> Result<Verdict, Refusals> {
+        let before = edit.proof.ask_before().await;
+        let unfinished = self.enter(edit)?;
+
+        let took = match self.write_and_test(edit).await {
+            Ok(took) => took,
+            Err(error) => {
+                let restored = self.restore_files(&unfinished);
+                return Err(self.failure(self.server.blame(error).await.into(), restored));
+            }
+        };
+        let differences = match self.load(edit, took).await {
+            Ok(Reloaded::Done) => edit.proof.compare(&before).await,
+            Ok(Reloaded::Stopped) => Vec::new(),
+            Err(refusals) => return Err(self.failure(refusals, self.take_back(&unfinished).await)),
+        };
+
+        let is_kept = |difference: &Difference| edit.is_forced && difference.may_be_kept();
+        if differences.iter().all(is_kept) {
+            self.journal.clear_unfinished()?;
+            return Ok(Verdict::Kept(differences));
+        }
+
+        if let Err(error) = self.take_back(&unfinished).await {
+            let refusals = Refusals(Difference::one_for_each_owner(differences));
+            return Err(self.failure(refusals, Err(error)));
+        }
+        if edit.proof.has_moved_on(&before, &differences).await {
+            return Ok(Verdict::Undecided(differences));
+        }
+        Ok(Verdict::PutBack(differences))
+    }
+
+    /// For a config that has our lines. The operator may have saved a name and not reloaded yet.
+    pub async fn ensure_routes(&self, edit: &PlannedEdit) -> Result<(), Refusals> {
+        if edit.routes.are_served().await {
+            return Ok(());
+        }
+
+        let took = self.server.test_unchanged().await?;
+        self.load(edit, took).await.map(drop)
+    }
+
+    async fn load(&self, edit: &PlannedEdit, test_took: Duration) -> Result<Reloaded, Refusals> {
+        let (reloaded, is_seen) = self.server.reload_and_wait(test_took).await?;
+        if reloaded == Reloaded::Done {
+            let patience = if is_seen { ROUTE_PATIENCE } else { PATIENCE };
+            edit.routes
+                .wait_until_served(self.server.kind, patience)
+                .await?;
+        }
+        Ok(reloaded)
+    }
+
+    fn enter(&self, edit: &PlannedEdit) -> Result<Unfinished, Problem> {
+        let unfinished = Unfinished {
+            changes: edit.changes.clone(),
+            attached: self.journal.attached(),
+        };
+        self.journal.set_unfinished(&unfinished)?;
+        Ok(unfinished)
+    }
+
+    fn write(&self, edit: &PlannedEdit) -> Result<(), Problem> {
+        self.journal.set_attached(&edit.attached)?;
+        for change in &edit.changes {
             if tree::read(&change.path)? != change.before {
                 let path = text::path(&change.path);
                 return Err(Problem::new(format!(
@@ -132,18 +215,16 @@ impl<'a> Transaction<'a> {
             }
             rewrite(&change.path, &change.after)?;
         }
-
-        let server = &self.service.name;
-        self.test()
-            .await
-            .map_err(|error| error.context(format!("{server} refuses the edited config")))
+        Ok(())
     }
 
-    async fn reload_and_verify(&self, self_test: &SelfTest) -> Result<(), Problem> {
-        if self.reload().await? == Reloaded::Done {
-            self_test.wait_until_served(&self.service.name).await?;
-        }
-        Ok(())
+    /// Returns how long the test took.
+    async fn write_and_test(&self, edit: &PlannedEdit) -> Result<Duration, Problem> {
+        self.write(edit)?;
+        let tested = self.server.test().await;
+        tested.map_err(|error| {
+            error.context(format!("{} refuses the edited config", self.server.kind))
+        })
     }
 
     /// A file that someone has edited since is left alone. One that a crash has cut short is not.
@@ -160,26 +241,52 @@ impl<'a> Transaction<'a> {
         self.journal.clear_unfinished()
     }
 
-    async fn reload_restored(&self) {
-        if self.test().await.is_ok() {
-            // The files are as they were, whether or not the server ever read the new ones.
-            let _ = self.reload().await;
-        }
-    }
-
     /// Why the edit failed, and then how the config was left.
-    fn failure(&self, error: &Problem, restored: Result<(), Problem>) -> Problem {
-        let server = &self.service.name;
-        Problem::new(match restored {
-            Ok(()) => format!("{error}\nThe config of {server} was put back as it was."),
-            Err(other) => format!(
-                "{error}\nPutting the config back failed too: {other}\n\
-                 After you fix that, run the same command again."
+    fn failure(&self, mut refusals: Refusals, restored: Result<(), Problem>) -> Refusals {
+        refusals.0.push(match restored {
+            Ok(()) => self.put_back_notice(false),
+            Err(error) => Refusal::general(
+                error
+                    .context("putting the config back failed too")
+                    .with_fix("after you fix that, run the same command again"),
             ),
-        })
+        });
+        refusals
     }
 
-    async fn test(&self) -> Result<(), Problem> {
+    fn put_back_notice(&self, may_force: bool) -> Refusal {
+        let mut notice = Problem::new(format!(
+            "the config of {} was put back as it was",
+            self.server.kind
+        ));
+        if may_force {
+            notice = notice.with_fix("if the difference is what you want, add --force");
+        }
+        Refusal::general(notice)
+    }
+}
+
+impl Difference {
+    fn may_be_kept(&self) -> bool {
+        self.kind != DifferenceKind::Certificate
+    }
+
+    fn one_for_each_owner(mut differences: Vec<Self>) -> Vec<Refusal> {
+        differences.sort_by(|one, other| one.owner.cmp(&other.owner));
+        differences.dedup_by(|one, other| one.owner == other.owner);
+
+        let refusal = |difference: Self| match &difference.owner {
+            Some(owner) => Refusal::of(owner, difference.problem),
+            None => Refusal::general(difference.problem),
+        };
+        differences.into_iter().map(refusal).collect()
+    }
+}
+
+impl Server<'_> {
+    /// Returns how long it took.
+    async fn test(&self) -> Result<Duration, Problem> {
+        let began = Instant::now();
         if let Some(test) = &self.service.test {
             let options = RunOptions {
                 timeout: self.service.timeout,
@@ -187,7 +294,31 @@ impl<'a> Transaction<'a> {
             };
             process::run(test, options).await?;
         }
-        Ok(())
+        Ok(began.elapsed())
+    }
+
+    pub async fn test_unchanged(&self) -> Result<Duration, Problem> {
+        let context = format!(
+            "the config of {} is already broken, so nothing was changed",
+            self.kind
+        );
+        self.test().await.map_err(|error| error.context(context))
+    }
+
+    /// Once an edit that failed is put back: its error, unless the config fails without it too.
+    async fn blame(&self, error: Problem) -> Problem {
+        self.test_unchanged().await.err().unwrap_or(error)
+    }
+
+    /// Also returns whether the server's new workers were seen.
+    async fn reload_and_wait(&self, test_took: Duration) -> Result<(Reloaded, bool), Problem> {
+        let generation = Generation::of(self.kind, self.main);
+        let reloaded = self.reload().await?;
+        if reloaded == Reloaded::Done {
+            let patience = PATIENCE + RELOAD_FACTOR * test_took;
+            self_test::wait_until_loaded(self.kind, generation.as_ref(), patience).await?;
+        }
+        Ok((reloaded, generation.is_some()))
     }
 
     /// The config has just been tested, and is not tested again.
@@ -216,98 +347,18 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// Whether a file holds what we wrote: all of it, its start, or all of it with the old file's end.
-fn is_our_write(found: &str, change: &Change) -> bool {
-    // Each char stands for one byte of the file.
-    let has_old_size = found.chars().count() == change.before.chars().count();
-    change.after.starts_with(found) || (found.starts_with(&change.after) && has_old_size)
-}
-
-/// Writes by a rename where it can, so that the server never reads half a file.
-fn rewrite(path: &Path, text: &str) -> Result<(), FileError> {
-    let bytes = tree::to_bytes(text);
-    let metadata = fs::metadata(path).at("read", path)?;
-
-    let written = if survives_rename(path, &metadata) {
-        match write_by_rename(path, &bytes, &metadata) {
-            // The file is a mount point.
-            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                write_in_place(path, &bytes)
-            }
-            written => written,
+/// Waits for another command that has the lock.
+pub async fn lock_folder(folder: &Path) -> Result<File, Problem> {
+    let lock = File::open(folder).at("open", folder)?;
+    let locked = async {
+        while matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+            sleep(LOCK_POLL_INTERVAL).await;
         }
-    } else {
-        write_in_place(path, &bytes)
     };
-    written.at("write", path)?;
-
-    crash::point();
-    file::sync_parent(path)
-}
-
-/// Hard links, extended attributes and mounts do not.
-fn survives_rename(path: &Path, metadata: &Metadata) -> bool {
-    let has_attributes = rustix::fs::listxattr(path, &mut [0_u8; 0][..]).is_ok_and(|size| size > 0);
-    let is_mounted = path
-        .parent()
-        .and_then(|folder| folder.metadata().ok())
-        .is_some_and(|folder| folder.dev() != metadata.dev());
-    metadata.nlink() <= 1 && !has_attributes && !is_mounted
-}
-
-fn write_by_rename(path: &Path, bytes: &[u8], old: &Metadata) -> io::Result<()> {
-    let temporary = file::temporary_beside(path);
-    let _ = fs::remove_file(&temporary);
-
-    let result = create_like(&temporary, bytes, old).and_then(|()| fs::rename(&temporary, path));
-    if result.is_err() {
-        let _ = fs::remove_file(&temporary);
+    if timeout(LOCK_TIMEOUT, locked).await.is_err() {
+        let what = format!("another command is editing {}", text::path(folder));
+        return Err(Problem::new(what).with_fix("try again when it has ended"));
     }
-    result
-}
 
-/// Creates a file that has the owner and the mode of another.
-fn create_like(path: &Path, bytes: &[u8], other: &Metadata) -> io::Result<()> {
-    let mut file = File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?;
-    file.write_all(bytes)?;
-    fchown(&file, Some(other.uid()), Some(other.gid()))?;
-    file.set_permissions(other.permissions())?;
-    file.sync_all()
-}
-
-fn write_in_place(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    file.write_all(bytes)?;
-    file.set_len(bytes.len() as u64)?;
-    file.sync_all()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_torn_write_is_told_from_another_edit() {
-        let change = Change {
-            path: "site.conf".into(),
-            before: tree::stored("# é\nkeep;\n"),
-            after: "keep;\n".into(),
-        };
-
-        for (found, is_ours) in [
-            ("keep;\n", true),
-            ("kee", true),
-            // Written in place over a letter beyond ASCII, and not yet truncated.
-            ("keep;\neep;\n", true),
-            ("keep;\nadded by hand;\n", false),
-            ("other;\n", false),
-        ] {
-            assert_eq!(is_our_write(found, &change), is_ours, "{found:?}");
-        }
-    }
+    Ok(lock)
 }

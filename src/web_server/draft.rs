@@ -4,15 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::journal::{Attached, Change};
-use super::marks::{Edit, Kind, Mark, SHARED};
+use super::marks::{Edit, Kind, Mark, Region, SHARED};
 use super::sites::Layout;
 use super::tree::{MAIN_FILE, Overlay};
-use super::{locate, marks, tree};
+use super::{apache, locate, marks, tree};
 use crate::config::WebServer;
 use crate::model::{Fingerprint, Problem};
 
 /// How much of a line's fingerprint the journal keeps.
 const LINE_ID_LENGTH: usize = 12;
+/// A line with one of these is ours, also in a copy of a file in which the names were replaced.
+const OUR_WORDS: [&str; 4] = [
+    "/current/fullchain.pem",
+    "/current/privkey.pem",
+    "$certkeeper_origin",
+    "%{SERVER_NAME} =~ /^(",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -24,6 +31,8 @@ pub(super) struct Draft {
     pub layout: Layout,
     /// The ids of the lines that we have ever written between our comments.
     pub own_lines: BTreeSet<String>,
+    /// The ids of the operator's lines in our copies. They stay theirs when we write them again.
+    foreign_lines: BTreeSet<String>,
     main: PathBuf,
     original: Overlay,
     texts: Overlay,
@@ -53,6 +62,7 @@ impl Draft {
         Ok(Self {
             layout,
             own_lines: journal.lines.clone(),
+            foreign_lines: BTreeSet::new(),
             main: main.to_owned(),
             original: texts.clone(),
             texts,
@@ -69,7 +79,9 @@ impl Draft {
             self.check_owner(edit)?;
             by_file.entry(edit.file).or_default().push(edit);
             let lines = edit.lines.iter().flat_map(|line| line.split('\n'));
-            self.own_lines.extend(lines.map(line_id));
+            let ids = lines.map(line_id);
+            self.own_lines
+                .extend(ids.filter(|id| !self.foreign_lines.contains(id)));
         }
 
         let files = &self.layout.files;
@@ -106,21 +118,42 @@ impl Draft {
 
         let place = files.place(edit.file, edit.span.start);
         let what = format!("{name}: the site at {place} is attached to {owner}");
-        Err(Problem::new(what).with_fix(format!(
-            "give each certificate a block of its own, or run: certkeeper detach {owner}"
-        )))
+        Err(Problem::new(what).with_fix("give each certificate a block of its own"))
     }
 
-    pub fn undo(&mut self, is_chosen: impl Fn(&Mark) -> bool) -> Result<(), Problem> {
+    pub fn undo(&mut self, is_chosen: impl Fn(&Path, &Region) -> bool) -> Result<(), Problem> {
+        self.undo_with_copies(is_chosen, &[])
+    }
+
+    /// Nothing stays of `copies`, since the operator's lines in them go into their successors.
+    pub fn undo_with_copies(
+        &mut self,
+        is_chosen: impl Fn(&Path, &Region) -> bool,
+        copies: &[&str],
+    ) -> Result<(), Problem> {
+        let copied: BTreeSet<_> = copies
+            .iter()
+            .flat_map(|copy| copy.lines())
+            .map(line_id)
+            .collect();
         // Without the journal, all that lies between our comments counts as ours.
-        let is_ours =
-            |line: &str| self.own_lines.is_empty() || self.own_lines.contains(&line_id(line));
+        let is_ours = |line: &str| {
+            let id = line_id(line);
+            self.own_lines.is_empty()
+                || self.own_lines.contains(&id)
+                || copied.contains(&id)
+                || OUR_WORDS.iter().any(|word| line.contains(word))
+        };
 
         let mut is_changed = false;
-        for text in self.texts.values_mut() {
-            let undone = marks::undo(text, &is_chosen, is_ours);
+        for (path, text) in &mut self.texts {
+            let undone = marks::undo(text, |region| is_chosen(path, region), is_ours);
             is_changed |= undone != *text;
             *text = undone;
+        }
+        if !self.own_lines.is_empty() {
+            let foreign = copied.difference(&self.own_lines);
+            self.foreign_lines.extend(foreign.cloned());
         }
 
         if is_changed {
@@ -131,17 +164,19 @@ impl Draft {
 
     /// Undoes what all sites share, once neither we nor the operator have a site that needs it.
     pub fn undo_unused(&mut self) -> Result<(), Problem> {
-        for kind in [Kind::Route, Kind::Tls] {
-            let is_user = |mark: &Mark| mark.kind == kind && mark.owner != SHARED;
+        self.undo_unused_macros()?;
+
+        for kind in [Kind::Redirect, Kind::Route, Kind::Tls] {
+            let is_user = |mark: &Mark| mark.owner != SHARED && mark.kind.relies_on(kind);
             if self.marks().keys().any(is_user) {
                 continue;
             }
 
             let texts = self.texts.clone();
-            let addresses = self.count_named_addresses();
-            self.undo(|mark| mark.kind == kind)?;
-            if self.count_named_addresses() < addresses {
-                // A site of the operator's has come to rely on our `Listen`.
+            let in_effect = count_operators_lines(&self.layout);
+            self.undo(|_, region| region.mark.kind == kind)?;
+            if count_operators_lines(&self.layout) < in_effect {
+                // The operator has come to rely on our `Listen`, or on a module that we load.
                 self.texts = texts;
                 self.read_again()?;
             }
@@ -149,9 +184,16 @@ impl Draft {
         Ok(())
     }
 
-    fn count_named_addresses(&self) -> usize {
-        let named = self.layout.sites.iter().filter(|site| site.is_named());
-        named.map(|site| site.listens.len()).sum()
+    fn undo_unused_macros(&mut self) -> Result<(), Problem> {
+        let main = &self.layout.files.sources[MAIN_FILE];
+        let texts = self.texts.values().map(String::as_str);
+        let unused = apache::unused_macro_calls(main, texts);
+        if unused.is_empty() {
+            return Ok(());
+        }
+
+        let main = main.path.clone();
+        self.undo(|path, region| path == main && unused.contains(&region.span.start))
     }
 
     /// Each mark in the config, with the files that have it.
@@ -189,10 +231,29 @@ impl Draft {
         changes
     }
 
+    /// Whether the server reads one of the changed files.
+    pub fn is_read_by_server(&self, changes: &[Change]) -> bool {
+        let read: BTreeSet<_> = self
+            .layout
+            .files
+            .sources
+            .iter()
+            .map(|source| &source.path)
+            .collect();
+        changes.iter().any(|change| read.contains(&change.path))
+    }
+
     fn read_again(&mut self) -> Result<(), Problem> {
         self.layout = locate::read_layout(self.layout.server, &self.main, &self.texts)?;
         Ok(())
     }
+}
+
+/// A measure of what the operator's config does. It falls when that loses something of ours.
+fn count_operators_lines(layout: &Layout) -> usize {
+    let named = layout.sites.iter().filter(|site| site.is_named());
+    let addresses: usize = named.map(|site| site.listens.len()).sum();
+    addresses + apache::count_module_users(layout)
 }
 
 fn line_id(line: &str) -> String {

@@ -1,38 +1,66 @@
-//! `attach` and `detach`, one server at a time: lock its config, draft the edits, commit them.
+//! `attach` and `detach`, one server at a time.
 //!
 //! They block. Only commands call them, and a command's own engine ends with each request.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::commit::Transaction;
-use super::draft::{Direction, Draft};
-use super::journal::{Attached, Change, Journal};
-use super::plan::{self, Options};
-use super::self_test::{self, SelfTest, test_token_path};
-use super::sites::{Layout, Site};
-use super::wanted::{self, Wanted};
-use super::{inspect, locate, marks};
+use super::commit::{Server, Transaction};
+use super::draft::Direction;
+use super::journal::{Attached, Journal, Unfinished};
+use super::plan::{Refusals, Scope};
+use super::server_edit::ServerEdit;
+use super::{locate, tree};
 use crate::config::{Config, WebServer};
-use crate::delivery::reload;
-use crate::model::{CertificateName, Problem};
-use crate::os::file;
+use crate::model::{CertificateName, Problem, Service, text};
 
-/// What a certificate's `current` link points to while it has only a placeholder.
-const PLACEHOLDER_REVISION: &str = "0";
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub mode: Mode,
+    pub scope: Scope,
+    /// Also for a certificate without `redirect`.
+    pub redirect: bool,
+    /// Keeps an edit after which a site answers differently.
+    pub force: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// Only gives the diff.
+    Preview,
+    /// Also checks the ports, and the config as it is.
+    Check,
+    /// Has the server test the edit, and puts it back before anything is reloaded.
+    Trial,
+    #[default]
+    Apply,
+}
 
 #[derive(Default)]
 pub struct Report {
     pub edited: Vec<PathBuf>,
-    /// Only of a dry run.
+    /// Only if nothing is written.
     pub diff: String,
     pub problems: Vec<Problem>,
+    /// Those that are known to be due to one certificate.
+    pub refused: Vec<(CertificateName, Problem)>,
+    /// Whether the edits could be drafted, so that a problem is the server's and not one of usage.
+    pub has_planned: bool,
+    pub warnings: Vec<Problem>,
     /// The certificates whose TLS lines wait for the first issuance.
     pub deferred: Vec<CertificateName>,
     /// The servers that are not running, and so were not reloaded.
     pub stopped: Vec<WebServer>,
     /// The servers for which an interrupted edit was undone first.
     pub recovered: Vec<WebServer>,
+    pub receipts: Vec<Receipt>,
+}
+
+/// What it takes to put an edit back byte for byte.
+pub struct Receipt {
+    pub(super) server: WebServer,
+    pub(super) edit: Unfinished,
+    /// The journal's content after the edit.
+    pub(super) attached: Attached,
 }
 
 /// No `names` means all certificates that have `web_server`.
@@ -50,14 +78,15 @@ pub async fn attach(config: &Config, names: &[CertificateName], options: Options
             continue;
         }
 
-        let edit = ServerEdit {
+        edit(
             config,
             server,
-            names: &chosen,
-            direction: Direction::Attach,
+            &chosen,
+            Direction::Attach,
             options,
-        };
-        edit.run(&mut report).await;
+            &mut report,
+        )
+        .await;
     }
     report
 }
@@ -65,24 +94,102 @@ pub async fn attach(config: &Config, names: &[CertificateName], options: Options
 /// No `names` means all edits. A certificate need not be declared any more.
 pub async fn detach(config: &Config, names: &[CertificateName], dry_run: bool) -> Report {
     let options = Options {
-        dry_run,
+        mode: if dry_run { Mode::Preview } else { Mode::Apply },
         ..Options::default()
     };
 
     let mut report = Report::default();
     for server in WebServer::ALL {
         if may_have_edits(config, server) {
-            let edit = ServerEdit {
+            edit(
                 config,
                 server,
                 names,
-                direction: Direction::Detach,
+                Direction::Detach,
                 options,
-            };
-            edit.run(&mut report).await;
+                &mut report,
+            )
+            .await;
         }
     }
     report
+}
+
+/// Puts back what `attach` did. Fails, and changes nothing, if anybody has edited those files since.
+pub async fn revert(config: &Config, receipt: &Receipt) -> Result<(), Problem> {
+    let kind = receipt.server;
+    let (service, main) = locate_server(config, kind)?;
+    let server = Server {
+        config,
+        kind,
+        service,
+        main: &main,
+        names: &[],
+    };
+    let journal = Journal::new(config, kind);
+    let transaction = Transaction::begin(server, &journal).await?;
+
+    let Unfinished { changes, attached } = &receipt.edit;
+    for change in changes {
+        if tree::read(&change.path)? != change.after {
+            return Err(Problem::new(format!(
+                "{} has been edited since",
+                text::path(&change.path)
+            )));
+        }
+    }
+    if journal.attached() != receipt.attached {
+        return Err(Problem::new(format!(
+            "another command has edited the config of {kind} since"
+        )));
+    }
+
+    if changes.is_empty() {
+        return journal.set_attached(attached);
+    }
+    journal.set_unfinished(&receipt.edit)?;
+    transaction.take_back(&receipt.edit).await
+}
+
+async fn edit(
+    config: &Config,
+    kind: WebServer,
+    names: &[CertificateName],
+    direction: Direction,
+    options: Options,
+    report: &mut Report,
+) {
+    let run = async {
+        let (service, main) = locate_server(config, kind)?;
+        let edit = ServerEdit {
+            server: Server {
+                config,
+                kind,
+                service,
+                main: &main,
+                names,
+            },
+            direction,
+            options,
+        };
+        edit.run(report).await
+    };
+
+    if let Err(Refusals(refusals)) = run.await {
+        for refusal in refusals {
+            let named = refusal
+                .certificate
+                .map(|name| (name, refusal.problem.clone()));
+            report.refused.extend(named);
+            report.problems.push(refusal.problem);
+        }
+    }
+}
+
+fn locate_server(config: &Config, server: WebServer) -> Result<(&Service, PathBuf), Problem> {
+    let service = locate::service_in(&config.services, server)
+        .ok_or_else(|| Problem::new(format!("there is no service {server}")))?;
+    Ok((service, locate::main_file(server, Some(service))?))
 }
 
 /// The files of the servers' configs that hold our lines, each with the certificate they are for.
@@ -113,207 +220,4 @@ fn may_have_edits(config: &Config, server: WebServer) -> bool {
         .sources
         .iter()
         .any(|source| !source.regions.is_empty())
-}
-
-/// One command's work on one server's config.
-struct ServerEdit<'a> {
-    config: &'a Config,
-    server: WebServer,
-    names: &'a [CertificateName],
-    direction: Direction,
-    options: Options,
-}
-
-/// Why an edit failed. Each certificate may have a reason of its own.
-struct EditErrors(Vec<Problem>);
-
-impl From<Problem> for EditErrors {
-    fn from(problem: Problem) -> Self {
-        Self(vec![problem])
-    }
-}
-
-/// What a finished draft leads to.
-struct PlannedEdit {
-    changes: Vec<Change>,
-    /// The journal's content after the edit.
-    attached: Attached,
-    self_test: SelfTest,
-}
-
-impl ServerEdit<'_> {
-    async fn run(&self, report: &mut Report) {
-        if let Err(EditErrors(problems)) = self.try_run(report).await {
-            report.problems.extend(problems);
-        }
-    }
-
-    async fn try_run(&self, report: &mut Report) -> Result<(), EditErrors> {
-        let server = self.server;
-        let service = locate::service_in(&self.config.services, server)
-            .ok_or_else(|| Problem::new(format!("there is no service {server}")))?;
-        let main = locate::main_file(server, Some(service))?;
-        let journal = Journal::new(self.config, server);
-
-        if self.options.dry_run {
-            let earlier = journal.attached();
-            let draft = Draft::new(server, &main, &earlier)?;
-            let planned = self.plan(draft, &earlier, report)?;
-            for change in planned.changes {
-                report.diff.push_str(&change.unified_diff());
-                report.edited.push(change.path);
-            }
-            return Ok(());
-        }
-
-        let transaction =
-            Transaction::begin(self.config, service, self.names, &journal, &main).await?;
-        if transaction.recover().await? {
-            report.recovered.push(server);
-        }
-
-        let earlier = journal.attached();
-        let draft = Draft::new(server, &main, &earlier)?;
-        let state_link = wanted::state_link(&self.config.state_dir, &draft.layout);
-        if self.direction == Direction::Attach
-            && let Some(link) = &state_link
-        {
-            file::link(&self.config.state_dir, link).map_err(Problem::from)?;
-        }
-
-        let PlannedEdit {
-            changes,
-            attached,
-            self_test,
-        } = self.plan(draft, &earlier, report)?;
-        if reload::is_stopped(service).await {
-            report.stopped.push(server);
-        }
-
-        let paths: Vec<_> = changes.iter().map(|change| change.path.clone()).collect();
-        let result = if !changes.is_empty() {
-            transaction
-                .commit(changes, &attached, &self_test, self.direction)
-                .await
-        } else if attached != earlier {
-            journal.set_attached(&attached)
-        } else {
-            Ok(())
-        };
-
-        if let Some(link) = &state_link
-            && journal.attached().files.is_empty()
-        {
-            // A link that stays does no harm.
-            let _ = file::remove(link);
-        }
-        result?;
-        report.edited.extend(paths);
-        Ok(())
-    }
-
-    fn plan(
-        &self,
-        mut draft: Draft,
-        earlier: &Attached,
-        report: &mut Report,
-    ) -> Result<PlannedEdit, EditErrors> {
-        let owners = owners(&draft, earlier);
-        let asked = if self.names.is_empty() {
-            owners.clone()
-        } else {
-            self.names.iter().map(ToString::to_string).collect()
-        };
-        let others = self.wanted(&(&owners - &asked), &draft.layout);
-
-        if self.direction == Direction::Detach {
-            plan::detach(&mut draft, &asked, &others)?;
-            return Ok(PlannedEdit {
-                changes: draft.changes(self.direction),
-                attached: attached_in(&draft, others.iter()),
-                self_test: SelfTest::default(),
-            });
-        }
-
-        let chosen = self.wanted(&asked, &draft.layout);
-        let old_ports = self_test::ports(&draft.layout);
-        let is_ready =
-            |wanted: &Wanted, site: Option<&Site>| self.options.dry_run || is_ready(wanted, site);
-        let deferred = plan::attach(&mut draft, &chosen, &others, self.options, &is_ready)
-            .map_err(EditErrors)?;
-        report.deferred.extend(deferred);
-
-        let mut self_test = SelfTest::of_new_ports(&old_ports, &draft.layout);
-        if test_token_path(&self.config.state_dir).exists() {
-            self_test.add_routes(&draft.layout, &chosen);
-        }
-        Ok(PlannedEdit {
-            changes: draft.changes(self.direction),
-            attached: attached_in(&draft, others.iter().chain(&chosen)),
-            self_test,
-        })
-    }
-
-    /// Those of the named certificates that are declared with this server.
-    fn wanted(&self, names: &BTreeSet<String>, layout: &Layout) -> Vec<Wanted> {
-        self.config
-            .certificates
-            .values()
-            .filter(|certificate| certificate.web_server == Some(self.server))
-            .filter(|certificate| names.contains(certificate.name.as_str()))
-            .map(|certificate| Wanted::new(certificate, &self.config.state_dir, layout))
-            .collect()
-    }
-}
-
-/// The certificates that are attached, by the comments in the config or by the journal.
-fn owners(draft: &Draft, journal: &Attached) -> BTreeSet<String> {
-    let mut owners: BTreeSet<_> = draft.marks().into_keys().map(|mark| mark.owner).collect();
-    owners.extend(journal.files.keys().cloned());
-    owners.remove(marks::SHARED);
-    owners
-}
-
-/// The journal's content for a draft.
-fn attached_in<'a>(draft: &Draft, certificates: impl Iterator<Item = &'a Wanted>) -> Attached {
-    let mut attached = Attached {
-        lines: draft.own_lines.clone(),
-        ..Attached::default()
-    };
-
-    // A certificate that only relies on another's route has no file, but is attached.
-    for wanted in certificates {
-        attached
-            .files
-            .insert(wanted.name.to_string(), BTreeSet::new());
-    }
-
-    // What all sites share sorts first. It is entered last, under the first certificate.
-    for (mark, paths) in draft.marks().into_iter().rev() {
-        let owner = match attached.files.keys().next() {
-            Some(first) if mark.owner == marks::SHARED => first.clone(),
-            _ => mark.owner,
-        };
-        let files = attached.files.entry(owner).or_default();
-        files.extend(paths.into_iter().map(Path::to_owned));
-    }
-    attached
-}
-
-/// A site never trades a certificate that works for the self-signed placeholder.
-fn is_ready(wanted: &Wanted, site: Option<&Site>) -> bool {
-    let Some(ours) = inspect::leaf_at(&wanted.fullchain) else {
-        return false;
-    };
-
-    let revision = wanted
-        .fullchain
-        .parent()
-        .and_then(|current| current.read_link().ok());
-    if revision.is_some_and(|revision| revision != Path::new(PLACEHOLDER_REVISION)) {
-        return true;
-    }
-
-    let theirs = site.and_then(|site| inspect::leaf_at(site.certificates.first()?));
-    theirs.is_none_or(|theirs| theirs.fingerprint == ours.fingerprint)
 }

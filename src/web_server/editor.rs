@@ -4,82 +4,148 @@ use std::mem;
 use std::ops::Range;
 use std::path::Path;
 
-use super::marks;
-use super::marks::{Edit, Kind, Mark};
-use super::sites::{Address, HTTPS_PORT, Layout, Pattern, Site};
+use super::copy::{self, Earlier};
+use super::draft::Draft;
+use super::inspect::leaf_at;
+use super::marks::{self, Edit, Kind, Mark};
+use super::needs::{NewTlsSite, Redirect};
+use super::sites::{HTTPS_PORT, Layout, Site};
 use super::tree::{MAIN_FILE, Node, stored};
-use super::wanted::Wanted;
-use crate::model::{Identifier, Problem};
-use crate::pki::covers;
+use super::wanted::{Pair, Wanted};
+use crate::model::{Identifier, KeyType, Problem};
 
 /// One level, where the config shows no indent of its own.
 pub(super) const INDENT: &str = "    ";
 pub(super) const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 
 /// A test that picks directives.
-type NodeTest<'a> = &'a dyn Fn(&Node) -> bool;
+pub(super) type NodeTest<'a> = &'a dyn Fn(&Node) -> bool;
 
 /// How one server spells each edit.
 pub(super) trait Dialect {
+    /// Loads the modules and opens the ports that the next round of edits needs.
+    fn prepare(&self, draft: &mut Draft, kind: Kind, jobs: &[Job]) -> Result<(), Problem>;
+
     /// Answers challenges from our webroot, ahead of all that the site does.
     fn add_route(&self, editor: &mut Editor<'_>, site: &Site);
 
     /// Adds a site on port 80, for names that are only served over TLS.
     fn add_plain_site(&self, editor: &mut Editor<'_>, beside: &Site, names: &[Identifier]);
 
-    /// Loads the module that TLS needs, if the server has one.
-    fn load_tls_module(&self, editor: &mut Editor<'_>) -> Result<(), Problem>;
-
-    /// Opens port 443, if the server needs that apart from its sites.
-    fn open_tls_port(&self, editor: &mut Editor<'_>);
-
     /// Serves what a plain site serves for these names over TLS too.
-    fn add_tls(
-        &self,
-        editor: &mut Editor<'_>,
-        site: &Site,
-        names: &[Identifier],
-        addresses: &[Address],
-    );
+    fn add_tls(&self, editor: &mut Editor<'_>, site: &Site, tls: &NewTlsSite, sharing: Sharing);
 
     /// Gives a TLS site our certificate in the place of its own.
     fn replace_certificate(&self, editor: &mut Editor<'_>, site: &Site);
 
-    /// Moves these names of a TLS site into a copy of it, which has our certificate.
-    fn split(
-        &self,
-        editor: &mut Editor<'_>,
-        site: &Site,
-        names: &[Identifier],
-    ) -> Result<(), SplitError>;
+    /// Serves these names of a TLS site from a copy of it, which has our certificate.
+    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]);
 
-    /// Redirects a plain site's requests for these names to TLS on `port`, unless it does already.
-    fn add_redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16);
+    /// The lines that redirect a plain site's requests for these names to TLS.
+    fn redirect_lines(
+        &self,
+        layout: &Layout,
+        redirect: &Redirect,
+        names: &[Identifier],
+    ) -> Vec<String>;
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("it has a wildcard and is the default site, so no block can go before it")]
-pub(super) struct SplitError;
+/// Whether another certificate gets TLS from the same plain site.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    Alone,
+    WithAnother,
+}
+
+/// A certificate that gets lines, with what it had before they were undone.
+pub(super) struct Job {
+    pub wanted: Wanted,
+    pub earlier: Earlier,
+}
+
+impl From<Wanted> for Job {
+    fn from(wanted: Wanted) -> Self {
+        Self {
+            wanted,
+            earlier: Earlier::default(),
+        }
+    }
+}
 
 /// Collects the edits for one certificate.
 pub(super) struct Editor<'a> {
     pub layout: &'a Layout,
+    pub job: &'a Job,
     pub wanted: &'a Wanted,
+    pub earlier: &'a Earlier,
     pub mark: Mark,
-    pub edits: Vec<Edit>,
+    edits: Vec<Edit>,
+    /// Why one of the edits cannot be made.
+    refusal: Option<Problem>,
 }
 
 impl<'a> Editor<'a> {
-    pub fn new(layout: &'a Layout, wanted: &'a Wanted, kind: Kind) -> Self {
+    pub fn new(layout: &'a Layout, job: &'a Job, kind: Kind) -> Self {
         Self {
             layout,
-            wanted,
+            job,
+            wanted: &job.wanted,
+            earlier: &job.earlier,
             mark: Mark {
-                owner: wanted.name.to_string(),
+                owner: job.wanted.name.to_string(),
                 kind,
             },
             edits: Vec::new(),
+            refusal: None,
         }
+    }
+
+    pub fn finish(self) -> Result<Vec<Edit>, Problem> {
+        match self.refusal {
+            Some(problem) => Err(problem),
+            None => Ok(self.edits),
+        }
+    }
+
+    pub fn refuse(&mut self, problem: Problem) {
+        self.refusal.get_or_insert(problem);
+    }
+
+    /// The text of a macro stands for many sites, and has parameters in the place of their names.
+    fn refuse_if_expanded(&mut self, node: &Node) {
+        if !node.is_expanded {
+            return;
+        }
+        let what = format!(
+            "its site is made by the macro at {}, and certkeeper edits no macro",
+            self.layout.files.place_of(node)
+        );
+        let fix = "write this site out in a <VirtualHost> of its own, or give the macro the lines \
+                   that `attach --print` shows";
+        self.refuse(Problem::new(what).with_fix(fix));
+    }
+
+    /// Our pairs, and those of the site that have an algorithm which ours lack.
+    pub fn pairs_for(&self, site: &Site) -> Vec<Pair> {
+        let mut pairs: Vec<_> = self.wanted.pairs().cloned().collect();
+        if site.certificates.len() < 2 {
+            return pairs;
+        }
+
+        for (fullchain, key) in site.certificates.iter().zip(&site.keys) {
+            let Some(leaf) = leaf_at(fullchain) else {
+                continue;
+            };
+            let is_rsa = leaf.key_type.is_none_or(KeyType::is_rsa);
+            if pairs.iter().all(|pair| pair.is_rsa != is_rsa) {
+                pairs.push(Pair {
+                    fullchain: fullchain.clone(),
+                    key: key.clone(),
+                    is_rsa,
+                });
+            }
+        }
+        pairs
     }
 
     /// Makes edits that stay for as long as any certificate has TLS lines.
@@ -150,15 +216,16 @@ impl<'a> Editor<'a> {
         is_old: NodeTest<'_>,
         unplaced: &mut Option<Vec<String>>,
     ) {
-        let sources = &self.layout.files.sources;
-        let is_old_and_shared = |node: &Node| sources[node.file].times_included > 1 && is_old(node);
+        let files = &self.layout.files;
+        let is_old_and_shared = |node: &Node| is_old(node) && files.is_shared(node);
 
         for child in &block.children {
             if is_old(child) {
                 self.replace(child, unplaced.take().unwrap_or_default());
             } else if child.is_include() && child.descendants().into_iter().any(is_old_and_shared) {
                 let mut lines = unplaced.take().unwrap_or_default();
-                let included = self.inline(child, is_old);
+                self.check_dropped(child, is_old);
+                let included = self.inline(child, &Rendering::without(is_old));
                 lines.extend(included.lines().map(|line| line.trim_ascii().to_owned()));
                 self.replace(child, lines);
             } else if child.is_transparent {
@@ -167,40 +234,53 @@ impl<'a> Editor<'a> {
         }
     }
 
-    /// The inside of a new block: `first`, then the site's block without the dropped directives.
-    pub fn copy_body(
+    /// The text inside a site's block, for a copy of it.
+    pub fn body_of(&mut self, site: &Site, rendering: &Rendering<'_>) -> String {
+        let block = &site.node;
+        self.check_dropped(block, rendering.is_dropped);
+        match &block.body {
+            Some(body) => self.render(block, body.clone(), rendering),
+            None => String::new(),
+        }
+    }
+
+    /// The inside of a copy of `site` for `names`: `head`, and then `body`.
+    pub fn copy_of(
         &self,
         site: &Site,
-        first: &[String],
-        is_dropped: NodeTest<'_>,
+        names: &[Identifier],
+        head: &[String],
+        body: &str,
     ) -> Vec<String> {
-        let block = &site.node;
-        let mut lines = indented(&self.inner_indent(block), first);
+        let indent = self.inner_indent(&site.node);
+        let mut lines = indented(&indent, head);
+        let body = body.trim_start_matches(['\r', '\n']).trim_ascii_end();
+        lines.extend(body.lines().map(String::from));
 
-        if let Some(body) = &block.body {
-            let body = self.render(block, body.clone(), is_dropped);
-            let body = body.trim_start_matches(['\r', '\n']).trim_ascii_end();
-            lines.extend(
-                body.lines()
-                    .filter(|line| !marks::is_marker(line))
-                    .map(String::from),
-            );
+        let earlier = self.earlier.copy_for(names);
+        copy::write(self.layout, site, &indent, &lines.join("\n"), earlier)
+    }
+
+    fn check_dropped(&mut self, block: &Node, is_dropped: NodeTest<'_>) {
+        for node in block.descendants() {
+            if is_dropped(node) {
+                self.refuse_if_expanded(node);
+            }
         }
-        lines
     }
 
     /// The text of a span of `block`, without the dropped directives.
-    fn render(&self, block: &Node, span: Range<usize>, is_dropped: NodeTest<'_>) -> String {
+    fn render(&self, block: &Node, span: Range<usize>, rendering: &Rendering<'_>) -> String {
         let text = &self.layout.files.sources[block.file].text;
         let mut result = String::new();
         let mut done = span.start;
         for child in &block.children {
             let mut cut = child.span.clone();
-            let replacement = if is_dropped(child) {
+            let replacement = if (rendering.is_dropped)(child) {
                 cut = marks::whole_lines(text, &cut).unwrap_or(cut);
                 String::new()
-            } else if child.descendants().into_iter().any(is_dropped) {
-                self.render_node(child, is_dropped)
+            } else if rendering.changes_inside(child) {
+                self.render_node(child, rendering)
             } else {
                 continue;
             };
@@ -212,31 +292,25 @@ impl<'a> Editor<'a> {
         result + text.get(done..span.end).unwrap_or_default()
     }
 
-    fn render_node(&self, node: &Node, is_dropped: NodeTest<'_>) -> String {
+    fn render_node(&self, node: &Node, rendering: &Rendering<'_>) -> String {
         if !node.is_include() {
-            self.render(node, node.span.clone(), is_dropped)
-        } else if node.descendants().into_iter().any(is_dropped) {
-            self.inline(node, is_dropped)
+            self.render(node, node.span.clone(), rendering)
+        } else if rendering.changes_inside(node) {
+            self.inline(node, rendering)
         } else {
             self.layout.files.text_of(node).to_owned()
         }
     }
 
     /// The text of what an include brings in, without the dropped directives.
-    fn inline(&self, include: &Node, is_dropped: NodeTest<'_>) -> String {
+    fn inline(&self, include: &Node, rendering: &Rendering<'_>) -> String {
         let kept: Vec<_> = include
             .children
             .iter()
-            .filter(|node| !is_dropped(node))
-            .map(|node| self.render_node(node, is_dropped))
+            .filter(|node| !(rendering.is_dropped)(node))
+            .map(|node| self.render_node(node, rendering))
             .collect();
         kept.join(&format!("\n{}", self.indent_of(include)))
-    }
-
-    /// Whether it is one of the lines that we added to a site for port 80.
-    pub fn is_for_plain_http(&self, node: &Node) -> bool {
-        let region = self.layout.files.region_of(node);
-        region.is_some_and(|region| region.mark.kind != Kind::Tls && region.is_insertion())
     }
 
     pub fn indent_of(&self, node: &Node) -> String {
@@ -257,6 +331,7 @@ impl<'a> Editor<'a> {
     }
 
     fn push(&mut self, node: &Node, span: Range<usize>, lines: Vec<String>, indent: String) {
+        self.refuse_if_expanded(node);
         self.edits.push(Edit {
             file: node.file,
             span,
@@ -265,6 +340,36 @@ impl<'a> Editor<'a> {
             indent,
         });
     }
+}
+
+/// How a block's text changes in a copy.
+pub(super) struct Rendering<'a> {
+    pub is_dropped: NodeTest<'a>,
+    /// The directives whose text the caller will change, so that it must not stay behind an include.
+    pub is_reworded: NodeTest<'a>,
+}
+
+impl<'a> Rendering<'a> {
+    pub fn without(is_dropped: NodeTest<'a>) -> Self {
+        Self {
+            is_dropped,
+            is_reworded: &|_| false,
+        }
+    }
+
+    fn changes_inside(&self, node: &Node) -> bool {
+        let changes = |node: &Node| (self.is_dropped)(node) || (self.is_reworded)(node);
+        node.descendants().into_iter().any(changes)
+    }
+}
+
+/// Whether we added it for this block alone. Of our lines, a copy takes only the route.
+pub(super) fn stays_out_of_copies(layout: &Layout, site: &Site, node: &Node) -> bool {
+    let Some(region) = layout.files.region_of(node) else {
+        return false;
+    };
+    let holds_site = node.file == site.node.file && region.span.start < site.node.span.start;
+    region.mark.kind != Kind::Route && region.is_insertion() && !holds_site
 }
 
 /// Whether a redirect to this target would send a TLS request for one of the names back to the
@@ -281,16 +386,10 @@ pub(super) fn leads_to_itself(target: &str, host_variables: &[&str], names: &[Id
         || names.iter().any(|name| name.to_string() == host)
 }
 
-/// Whether a site has no names but these.
-pub(super) fn has_only(site: &Site, names: &[Identifier]) -> bool {
-    let is_among = |name: &Pattern| name.identifier().is_some_and(|name| covers(names, &name));
-    !site.names.is_empty() && site.names.iter().all(is_among)
-}
-
 /// The names as alternatives of a regular expression.
-pub(super) fn any_of(names: &[Identifier]) -> String {
+pub(super) fn any_of<'a>(names: impl IntoIterator<Item = &'a Identifier>) -> String {
     let escaped = |name: &Identifier| name.to_string().replace('.', r"\.").replace('*', "[^.]+");
-    names.iter().map(escaped).collect::<Vec<_>>().join("|")
+    names.into_iter().map(escaped).collect::<Vec<_>>().join("|")
 }
 
 pub(super) fn spaced(names: impl IntoIterator<Item = impl ToString>) -> String {
@@ -301,9 +400,9 @@ pub(super) fn spaced(names: impl IntoIterator<Item = impl ToString>) -> String {
         .join(" ")
 }
 
-/// For use between double quotes. [`Wanted`] has only paths that need no escaping there.
+/// For use between double quotes.
 pub(super) fn path_text(path: &Path) -> String {
-    stored(&path.to_string_lossy())
+    stored(&path.to_string_lossy().replace('"', "\\\""))
 }
 
 pub(super) fn indented(indent: &str, lines: &[String]) -> Vec<String> {

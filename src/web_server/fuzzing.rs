@@ -6,10 +6,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::draft::{Direction, Draft};
+use super::editor::Dialect;
 use super::journal::Attached;
+use super::plan::{Attach, Scope};
 use super::tree::Node;
 use super::wanted::Wanted;
-use super::{Options, apache, nginx, plan, tree};
+use super::{apache, nginx, plan, tree};
 use crate::config;
 use crate::config::WebServer;
 
@@ -22,11 +24,12 @@ pub fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
     let Some(mut draft) = attached(server, folder) else {
         return false;
     };
-    let detached = plan::detach(&mut draft, &BTreeSet::from(["web".into()]), &[]);
+    let owners = BTreeSet::from(["web".into()]);
+    let detached = plan::detach(&*dialect(server), &mut draft, &owners, &[], &[]);
 
     // With marks of its own, the input was not the config as it was before any edit.
     if !texts.iter().any(|text| text.contains("# certkeeper ")) {
-        assert_eq!(detached, Ok(()));
+        assert!(detached.is_ok());
         let left = draft.changes(Direction::Detach);
         assert!(left.is_empty(), "{left:?}");
     }
@@ -40,18 +43,30 @@ pub(super) fn attached(server: WebServer, folder: &Path) -> Option<Draft> {
     let toml = "issuer.ca = { directory = 'https://ca.test/dir', accept_terms = true }\n\
                 certificate.web.names = ['a.test', 'www.a.test']";
     let config = config::parse(toml, folder).ok().unwrap();
-    let wanted: Vec<_> = config
+    let mut wanted: Vec<_> = config
         .certificates
         .values()
         .map(|certificate| Wanted::new(certificate, &config.state_dir, &draft.layout))
         .collect();
 
-    let options = Options {
-        redirect: true,
-        ..Options::default()
+    wanted[0].redirect = Some(true);
+
+    let attach = Attach {
+        dialect: &*dialect(server),
+        chosen: &wanted,
+        others: &[],
+        scope: Scope::All,
+        is_ready: &|_, _| true,
     };
-    plan::attach(&mut draft, &wanted, &[], options, &|_, _| true).ok()?;
+    attach.apply(&mut draft).ok()?;
     Some(draft)
+}
+
+fn dialect(server: WebServer) -> Box<dyn Dialect> {
+    match server {
+        WebServer::Nginx => Box::new(nginx::Nginx::default()),
+        WebServer::Apache => Box::new(apache::Apache),
+    }
 }
 
 /// Whether the text could make us read a file of this host.
@@ -65,6 +80,8 @@ fn may_leave_the_folder(server: WebServer, text: &str) -> bool {
     root.descendants().into_iter().any(|node| {
         let includes_path =
             node.name.starts_with("include") && node.arg(0).contains(['/', '.', '$']);
-        includes_path || node.name == "serverroot"
+        includes_path
+            || ["serverroot", "macro"].contains(&node.name.as_str())
+            || node.name.contains("${")
     })
 }

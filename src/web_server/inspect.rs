@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::locate::{cached_layout, main_file, service_in};
-use super::sites::{Layout, Listen};
-use super::wanted::{Needs, Wanted};
+use super::needs::Needs;
+use super::notes::{self, NAMES_SHOWN};
+use super::sites::{Layout, Listen, Site};
+use super::wanted::{self, Wanted};
 use crate::config::{Certificate, Protocol, VerifyTarget, WebServer};
-use crate::model::{Identifier, Problem, Service, text};
+use crate::model::{Identifier, KeyType, Problem, Service, text};
 use crate::os::file;
 use crate::pki::{self, Chain, Key, Leaf};
 use crate::store::files::Folder;
@@ -16,8 +18,6 @@ use crate::store::files::Folder;
 /// Both limits are far above the size of any real file.
 const PEM_LIMIT: u64 = 1 << 20;
 const CONFIG_LIMIT: u64 = 32 << 20;
-/// How many of a site's names a message lists.
-const NAMES_SHOWN: usize = 3;
 /// The other servers that have a predefined service. These files are only searched for a path.
 const OTHER_CONFIGS: [&str; 7] = [
     "/etc/haproxy/*.cfg",
@@ -40,6 +40,10 @@ pub struct Attachment {
     pub unused: Option<String>,
     /// Why the next challenge will not be answered.
     pub missing_route: Option<Problem>,
+    /// Whether a site names its files.
+    pub is_used: bool,
+    /// What is amiss in its sites, and yet no fault of the certificate.
+    pub notes: Vec<Problem>,
 }
 
 /// `None` if it has no `web_server`, or this user may not read all of the config.
@@ -89,7 +93,12 @@ fn compare(layout: &Layout, wanted: &Wanted, needs: &Needs<'_>) -> Attachment {
                 .with_fix(format!("run: certkeeper attach {}", wanted.name)),
         )
     };
-    let mut attachment = Attachment::default();
+    let mut sites = needs.sites().into_iter();
+    let mut attachment = Attachment {
+        is_used: sites.any(|site| wanted.is_used_by(&layout.sites[site])),
+        notes: notes::of(layout, wanted, needs),
+        ..Attachment::default()
+    };
 
     let with_other = wanted.sites_with_other_certificate(layout, needs);
     for (name, serving) in &needs.secured {
@@ -150,18 +159,35 @@ pub fn served_pair(certificate: &Certificate, state_dir: &Path) -> Option<(Strin
     let sites = wanted.sites_with_other_certificate(&layout, &needs);
     let site = &layout.sites[*sites.keys().next()?];
 
-    let key = Key::from_pem(&read_pem(site.key.as_ref()?)?).ok()?;
+    let replaced = replaced_pair(site, &wanted);
+    let key = Key::from_pem(&read_pem(site.keys.get(replaced)?)?).ok()?;
 
-    let mut parts = Vec::new();
-    if let Some(path) = site.certificates.first() {
-        parts.extend(read_pem(path));
-    }
+    let mut parts = Vec::from_iter(read_pem(site.certificates.get(replaced)?));
     if let Some(node) = site.node.all("sslcertificatechainfile").next() {
         parts.extend(read_pem(&layout.folder.join(node.arg(0))));
     }
     let chain = Chain::from_pem(&parts.join(&b'\n')).ok()?;
 
     Some((key.to_pem(), chain.fullchain_pem()))
+}
+
+/// The index of the site's pair that the certificate takes the place of.
+pub(super) fn replaced_pair(site: &Site, wanted: &Wanted) -> usize {
+    let has_our_algorithm = |path: &PathBuf| {
+        let key_type = leaf_at(path).and_then(|leaf| leaf.key_type);
+        key_type.map(KeyType::is_rsa) == Some(wanted.pair.is_rsa)
+    };
+    site.certificates
+        .iter()
+        .position(has_our_algorithm)
+        .unwrap_or(0)
+}
+
+/// The link by which the certificate's server names the state directory, if it has one.
+pub(super) fn state_link(certificate: &Certificate, state_dir: &Path) -> Option<PathBuf> {
+    let server = certificate.web_server?;
+    let layout = cached_layout(server, service_of(certificate, server)).ok()?;
+    wanted::state_link(state_dir, &layout).filter(|link| link.exists())
 }
 
 /// The first certificate in a file.
@@ -212,7 +238,7 @@ fn resolves_into(path: &Path, real_folder: &Path) -> bool {
 fn directives_naming(layout: &Layout, is_ours: impl Fn(&Path) -> bool) -> Vec<String> {
     layout
         .root
-        .descendants()
+        .distinct_descendants()
         .into_iter()
         .filter(|node| node.name.contains("ssl"))
         .filter(|node| {

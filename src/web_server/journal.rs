@@ -105,6 +105,8 @@ fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Problem> {
 
 fn save(path: &Path, value: &impl Serialize, mode: u32) -> Result<(), Problem> {
     let bytes = serde_json::to_vec_pretty(value).map_err(Problem::new)?;
+    // On a fresh host, the trial of an edit comes before the first config.
+    file::create_folder(&path.with_file_name(""), 0o755)?;
     file::replace(path, &bytes, Access { mode, group: None })?;
     Ok(())
 }

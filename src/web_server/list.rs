@@ -8,11 +8,12 @@ use serde::{Serialize, Serializer};
 use super::editor::spaced;
 use super::inspect::leaf_at;
 use super::locate::{cached_layout, main_file, service_in};
+use super::notes;
 use super::sites::{Layout, Pattern, Site};
 use super::wanted::Wanted;
 use crate::config::{Certificate, Config, WebServer};
-use crate::model::{CertificateName, Identifier, Problem, Timestamp};
-use crate::pki::covers;
+use crate::model::{CertificateName, Identifier, KeyType, Problem, Timestamp, text};
+use crate::pki::{Leaf, covers};
 
 /// One entry of `sites --json`.
 #[derive(Serialize)]
@@ -30,6 +31,20 @@ pub struct ListedSite {
     pub certificate: Option<CertificateName>,
     /// The command that gets it one.
     pub add: Option<String>,
+    /// What is amiss, each with the command that fixes it.
+    pub notes: Vec<String>,
+}
+
+/// A site as `add --all` sees it.
+pub struct PlainSite {
+    /// As `path:line`.
+    pub place: String,
+    /// As they are written.
+    pub written: Vec<String>,
+    /// Those of its names that have no TLS.
+    pub names: Vec<Identifier>,
+    /// Whether one of its names has TLS.
+    pub has_tls: bool,
 }
 
 /// The sites of the servers that are installed, and why a config could not be read.
@@ -46,12 +61,7 @@ pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<Problem>) {
         match cached_layout(server, service) {
             Ok(layout) => {
                 problems.extend(layout.files.denied.clone());
-                sites.extend(
-                    layout
-                        .sites
-                        .iter()
-                        .map(|site| describe(&layout, site, config)),
-                );
+                sites.extend((0..layout.sites.len()).map(|site| describe(&layout, site, config)));
             }
             Err(problem) => problems.push(problem),
         }
@@ -59,9 +69,10 @@ pub fn list_sites(config: Option<&Config>) -> (Vec<ListedSite>, Vec<Problem>) {
     (sites, problems)
 }
 
-fn describe(layout: &Layout, site: &Site, config: Option<&Config>) -> ListedSite {
+fn describe(layout: &Layout, index: usize, config: Option<&Config>) -> ListedSite {
+    let site = &layout.sites[index];
     let source = &layout.files.sources[site.node.file];
-    let names: Vec<_> = site.names.iter().filter_map(Pattern::identifier).collect();
+    let names = site.identifiers();
     let mut listed = ListedSite {
         server: layout.server.name(),
         file: source.path.clone(),
@@ -77,14 +88,34 @@ fn describe(layout: &Layout, site: &Site, config: Option<&Config>) -> ListedSite
         not_after: None,
         certificate: None,
         add: add_command(layout, &names, config),
+        notes: Vec::new(),
     };
+    if let Some(config) = config {
+        for certificate in attached_to(config, layout, &names) {
+            let wanted = Wanted::new(certificate, &config.state_dir, layout);
+            let needs = wanted.needs(layout).unwrap_or_default();
+            listed.notes.extend(
+                notes::of_site(layout, &wanted, &needs, index)
+                    .iter()
+                    .map(Problem::to_string),
+            );
+        }
+    }
     if !listed.tls {
         return listed;
     }
 
     if let Some(file) = site.certificates.first() {
         listed.certificate_file = Some(file.clone());
-        listed.not_after = leaf_at(file).map(|leaf| leaf.not_after);
+        let leaf = leaf_at(file);
+        listed.not_after = leaf.as_ref().map(|leaf| leaf.not_after);
+        if let Some(leaf) = leaf
+            && listed.notes.is_empty()
+        {
+            listed
+                .notes
+                .extend(lacking_note(layout, site, &leaf, config));
+        }
     }
     if let Some(config) = config {
         listed.certificate = certificates_for(config, &names)
@@ -96,20 +127,78 @@ fn describe(layout: &Layout, site: &Site, config: Option<&Config>) -> ListedSite
 
 /// The command that brings TLS to those of a site's names that lack it.
 fn add_command(layout: &Layout, names: &[Identifier], config: Option<&Config>) -> Option<String> {
-    let without_tls: Vec<_> = names
-        .iter()
-        .filter(|name| !name.is_wildcard() && !has_tls(layout, name))
-        .collect();
-    let first = without_tls.first()?;
+    let mut without_tls = names.to_vec();
+    without_tls.retain(|name| !name.is_wildcard() && !layout.has_tls_for(name));
+    without_tls.first()?;
 
-    let server = layout.server;
-    let declared = config.and_then(|config| {
-        certificates_for(config, names).find(|certificate| certificate.web_server == Some(server))
+    let declared = config.and_then(|config| attached_to(config, layout, names).next());
+    let Some(certificate) = declared else {
+        return Some(new_certificate_command(layout, &without_tls, config));
+    };
+    without_tls.retain(|name| !covers(&certificate.request.names, name));
+    if without_tls.is_empty() {
+        return Some(format!("certkeeper attach {}", certificate.name));
+    }
+    Some(notes::expand_command(
+        certificate.name.as_str(),
+        &without_tls,
+    ))
+}
+
+/// The first domain is the certificate's name too.
+fn new_certificate_command(
+    layout: &Layout,
+    names: &[Identifier],
+    config: Option<&Config>,
+) -> String {
+    let mut command = format!(
+        "certkeeper add {} --{}",
+        spaced(names),
+        layout.server.name()
+    );
+    if config.is_none_or(|config| config.issuers.is_empty()) {
+        command += " --accept-terms";
+    }
+    command
+}
+
+/// For a TLS site with any certificate.
+fn lacking_note(
+    layout: &Layout,
+    site: &Site,
+    leaf: &Leaf,
+    config: Option<&Config>,
+) -> Option<String> {
+    let names = layout.names_left_to(site);
+    let mut names: Vec<_> = names.iter().filter_map(Pattern::identifier).collect();
+    names.retain(notes::is_domain);
+    let mut lacking = names.clone();
+    lacking.retain(|name| !covers(&leaf.names, name));
+    lacking.first()?;
+
+    let ours = config.and_then(|config| {
+        let mut certificates = certificates_for(config, &names);
+        certificates.find(|ours| Wanted::new(ours, &config.state_dir, layout).is_used_by(site))
     });
-    Some(match declared {
-        Some(certificate) => format!("certkeeper attach {}", certificate.name),
-        None => format!("certkeeper add {first} {} --{server}", spaced(&without_tls)),
-    })
+    let command = match ours {
+        Some(ours) if lacking.iter().all(|name| covers(&ours.request.names, name)) => {
+            format!("certkeeper renew {}", ours.name)
+        }
+        Some(ours) => notes::expand_command(ours.name.as_str(), &lacking),
+        None => new_certificate_command(layout, &names, config),
+    };
+    let lacking = text::some_of(&lacking, notes::NAMES_SHOWN);
+    Some(format!("the certificate lacks {lacking}; run: {command}"))
+}
+
+fn attached_to<'a>(
+    config: &'a Config,
+    layout: &Layout,
+    names: &'a [Identifier],
+) -> impl Iterator<Item = &'a Certificate> + use<'a> {
+    let server = layout.server;
+    certificates_for(config, names)
+        .filter(move |certificate| !names.is_empty() && certificate.web_server == Some(server))
 }
 
 /// The certificates that cover one of a site's names. A site without names may use any.
@@ -126,9 +215,86 @@ fn certificates_for<'a>(
     })
 }
 
-fn has_tls(layout: &Layout, name: &Identifier) -> bool {
-    let servings = layout.named(name).unwrap_or_default();
-    servings.iter().any(|serving| serving.group.listen.is_tls)
+/// One for each site that is not a copy of ours.
+pub fn plain_sites(config: &Config, server: WebServer) -> Result<Vec<PlainSite>, Problem> {
+    let layout = cached_layout(server, service_in(&config.services, server))?;
+    if let Some(denied) = &layout.files.denied {
+        return Err(denied.clone());
+    }
+
+    let mut sites = Vec::new();
+    for (index, site) in layout.sites.iter().enumerate() {
+        if layout.is_copy(index) {
+            continue;
+        }
+        let all = site.identifiers().into_iter();
+        let (secured, names): (Vec<_>, Vec<_>) = all.partition(|name| layout.has_tls_for(name));
+        sites.push(PlainSite {
+            place: layout.place_of(index),
+            written: site.names.iter().map(|name| name.text.clone()).collect(),
+            names,
+            has_tls: site.has_tls() || !secured.is_empty(),
+        });
+    }
+    Ok(sites)
+}
+
+/// The names that a site has exactly.
+pub fn names_of_sites(config: &Config, server: WebServer) -> Vec<Identifier> {
+    let Ok(layout) = cached_layout(server, service_in(&config.services, server)) else {
+        return Vec::new();
+    };
+    layout.sites.iter().flat_map(Site::identifiers).collect()
+}
+
+/// The key type that the sites of these names need, if that is not the default. Their ciphers may
+/// suit only the algorithm that they have had.
+pub fn key_type_for(config: &Config, server: WebServer, names: &[Identifier]) -> Option<KeyType> {
+    let layout = cached_layout(server, service_in(&config.services, server)).ok()?;
+    let servings = names
+        .iter()
+        .flat_map(|name| layout.named(name).unwrap_or_default());
+    let sites: Vec<_> = servings
+        .map(|serving| &layout.sites[serving.site])
+        .collect();
+
+    let files = sites
+        .iter()
+        .filter(|site| site.has_tls())
+        .flat_map(|site| &site.certificates);
+    let key_types: Vec<_> = files.filter_map(|file| leaf_at(file)?.key_type).collect();
+    if key_types.is_empty() {
+        let needs_rsa = sites.iter().any(|site| has_only_rsa_ciphers(&layout, site));
+        return needs_rsa.then_some(KeyType::Rsa2048);
+    }
+
+    let chosen = key_types.iter().min_by_key(|key_type| key_type.is_rsa());
+    chosen
+        .copied()
+        .filter(|key_type| *key_type != KeyType::default())
+}
+
+fn has_only_rsa_ciphers(layout: &Layout, site: &Site) -> bool {
+    let blocks = [&site.node, &layout.root]
+        .into_iter()
+        .chain(layout.root.all("http"));
+    let mut settings =
+        blocks.flat_map(|block| block.all("ssl_ciphers").chain(block.all("sslciphersuite")));
+    let Some(setting) = settings.find(|setting| setting.args.len() == 1) else {
+        return false;
+    };
+
+    // A suite that names no key exchange has RSA's.
+    let is_for_rsa = |suite: &str| {
+        suite.contains("RSA")
+            || ["AES", "DES-"]
+                .iter()
+                .any(|start| suite.starts_with(start) && suite.contains("-SHA"))
+    };
+    let suites = setting.arg(0).split([':', ',', ' ']);
+    let mut added =
+        suites.filter(|suite| !suite.is_empty() && !suite.starts_with(['!', '-', '+', '@']));
+    added.all(is_for_rsa)
 }
 
 fn as_text<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -138,12 +138,16 @@ pub(super) fn usual_main_files(server: WebServer) -> impl Iterator<Item = PathBu
         .map(PathBuf::from)
 }
 
+pub(super) fn words_of(command: &Command) -> Option<Vec<String>> {
+    match &command.program {
+        Program::Argv(words) => Some(words.clone()),
+        Program::Shell(line) => shlex::split(line),
+    }
+}
+
 pub(super) fn config_named_by(command: &Command, server: WebServer) -> Option<PathBuf> {
     let conventions = conventions_of(server);
-    let words = match &command.program {
-        Program::Argv(words) => words.clone(),
-        Program::Shell(line) => shlex::split(line)?,
-    };
+    let words = words_of(command)?;
     let value_of = |flag: &str| words.iter().skip_while(|word| *word != flag).nth(1);
 
     let file = value_of(conventions.config_flag)?;

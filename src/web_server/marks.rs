@@ -13,6 +13,9 @@ use std::ops::Range;
 const BEGIN: &str = "# certkeeper begin: ";
 const WAS: &str = "# certkeeper was: ";
 const END: &str = "# certkeeper end";
+/// These two begin the comments of `copy`.
+pub(super) const COPY_OF: &str = "# certkeeper copy of: ";
+pub(super) const COPIED: &str = "# certkeeper copied: ";
 /// The owner of what all sites need, such as a port. No certificate can have this name.
 pub(super) const SHARED: &str = "(all)";
 
@@ -74,7 +77,13 @@ struct PlacedEdit<'a> {
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::Route, Self::Redirect, Self::Tls];
+    pub const ALL: [Self; 3] = [Self::Route, Self::Redirect, Self::Tls];
+
+    /// Whether lines of this kind may need what is shared under the other.
+    pub fn relies_on(self, shared: Self) -> bool {
+        // mod_rewrite serves routes and redirects, and a TLS copy has its site's route.
+        self == shared || shared != Self::Tls
+    }
 
     fn name(self) -> &'static str {
         match self {
@@ -89,10 +98,16 @@ impl Region {
     pub fn is_insertion(&self) -> bool {
         self.was.is_empty()
     }
+
+    /// Its lines in `text`, without our comments and without their indent.
+    pub fn lines<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let lines = text[self.span.clone()].lines();
+        lines.filter(|line| !is_marker(line)).map(str::trim_ascii)
+    }
 }
 
 pub(super) fn is_marker(line: &str) -> bool {
-    [BEGIN, WAS, END]
+    [BEGIN, WAS, END, COPY_OF, COPIED]
         .iter()
         .any(|marker| line.trim_ascii_start().starts_with(marker))
 }
@@ -276,11 +291,11 @@ fn line_ending(text: &str) -> &'static str {
 /// Undoes the chosen regions. `is_ours` tells our lines from those that were added among them.
 pub(super) fn undo(
     text: &str,
-    is_chosen: impl Fn(&Mark) -> bool,
+    is_chosen: impl Fn(&Region) -> bool,
     is_ours: impl Fn(&str) -> bool,
 ) -> String {
     let mut regions = find(text);
-    regions.retain(|region| is_chosen(&region.mark));
+    regions.retain(is_chosen);
 
     let mut result = String::with_capacity(text.len());
     let mut done = 0;

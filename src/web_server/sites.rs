@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 
 use regex_lite::Regex;
 
+use super::marks::Kind;
 use super::tree::{Files, Node};
 use crate::config::WebServer;
 use crate::model::{Identifier, Problem};
@@ -31,6 +32,8 @@ pub(super) struct Layout {
     pub folder: PathBuf,
     pub sites: Vec<Site>,
     pub groups: BTreeMap<Address, Group>,
+    /// The same for UDP, where nginx speaks QUIC.
+    quic_groups: BTreeMap<Address, Group>,
     /// The sites' names, by what follows their first label.
     names_by_parent: OnceLock<HashMap<String, BTreeSet<Identifier>>>,
 }
@@ -39,13 +42,15 @@ pub(super) struct Layout {
 pub(super) struct Site {
     pub node: Node,
     pub listens: Vec<Listen>,
+    pub quic_listens: Vec<Listen>,
     pub names: Vec<Pattern>,
     /// Its own, or those that it inherits.
     pub certificates: Vec<PathBuf>,
-    pub key: Option<PathBuf>,
+    /// In the order of `certificates`.
+    pub keys: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Address {
     pub host: String,
     pub port: u16,
@@ -58,6 +63,8 @@ pub(super) struct Listen {
     pub reach: String,
     pub is_tls: bool,
     pub is_default: bool,
+    /// Before nginx 1.25, HTTP/2 is an option of the address.
+    pub is_http2: bool,
     pub proxy_protocol: bool,
 }
 
@@ -119,6 +126,10 @@ pub(super) struct Serving<'a> {
 impl Address {
     pub fn is_wildcard(&self) -> bool {
         [ANY, ANY_IPV6].contains(&self.host.as_str())
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host.starts_with("127.") || ["[::1]", "localhost"].contains(&self.host.as_str())
     }
 
     pub fn is_ipv6(&self) -> bool {
@@ -196,6 +207,14 @@ impl Pattern {
         self.text.parse().ok()
     }
 
+    /// An expression that we cannot run may match any name.
+    pub fn may_match(&self, name: &str) -> bool {
+        match &self.rule {
+            Rule::Exact => self.text == name,
+            Rule::Matching { regex, .. } => regex.as_ref().is_none_or(|regex| regex.is_match(name)),
+        }
+    }
+
     pub fn is_exact(&self) -> bool {
         matches!(self.rule, Rule::Exact)
     }
@@ -216,6 +235,11 @@ impl Site {
         self.names
             .iter()
             .any(|name| !name.is_exact() || matches!(name.identifier(), Some(Identifier::Dns(_))))
+    }
+
+    /// Those of its names that a certificate can have.
+    pub fn identifiers(&self) -> Vec<Identifier> {
+        self.names.iter().filter_map(Pattern::identifier).collect()
     }
 
     pub fn has_tls(&self) -> bool {
@@ -245,22 +269,14 @@ impl Layout {
         folder: PathBuf,
         sites: Vec<Site>,
     ) -> Self {
-        let mut groups = BTreeMap::<Address, Group>::new();
-        for (index, site) in sites.iter().enumerate() {
-            for listen in &site.listens {
-                let group = groups
-                    .entry(listen.address.clone())
-                    .or_insert_with(|| Group::new(listen, index));
-                group.add(index, site, listen);
-            }
-        }
         Self {
             server,
             files,
             root,
             folder,
+            groups: Group::all(&sites, |site| &site.listens),
+            quic_groups: Group::all(&sites, |site| &site.quic_listens),
             sites,
-            groups,
             names_by_parent: OnceLock::new(),
         }
     }
@@ -284,10 +300,31 @@ impl Layout {
 
     /// The sites that have the name, one for each address. Fails if two blocks compete for it.
     pub fn named(&self, name: &Identifier) -> Result<Vec<Serving<'_>>, Problem> {
+        self.named_in(&self.groups, name)
+    }
+
+    pub fn named_over_quic(&self, name: &Identifier) -> Result<Vec<Serving<'_>>, Problem> {
+        self.named_in(&self.quic_groups, name)
+    }
+
+    fn named_in<'a>(
+        &self,
+        groups: &'a BTreeMap<Address, Group>,
+        name: &Identifier,
+    ) -> Result<Vec<Serving<'a>>, Problem> {
         let text = name.to_string();
         let mut found = Vec::new();
-        for group in self.groups.values() {
-            match group.candidates(&text).as_slice() {
+        for group in groups.values() {
+            let mut candidates = group.candidates(&text);
+            // A copy of ours takes its names from the block that it stands before.
+            if let [first, second, ..] = candidates[..]
+                && self.is_copy(first)
+                && self.original_after(first) == Some(second)
+            {
+                candidates.remove(1);
+            }
+
+            match candidates.as_slice() {
                 [] => {}
                 [site] => found.push(Serving { site: *site, group }),
                 sites => {
@@ -304,6 +341,38 @@ impl Layout {
         Ok(found)
     }
 
+    pub fn has_tls_for(&self, name: &Identifier) -> bool {
+        let name = name.to_string();
+        let mut groups = self.groups.values();
+        groups.any(|group| group.listen.is_tls && group.site_for(&name).is_some())
+    }
+
+    /// Whether we wrote the whole block, to give another's names our certificate.
+    pub fn is_copy(&self, site: usize) -> bool {
+        let node = &self.sites[site].node;
+        let region = self.files.region_of(node);
+        node.body.is_some() && region.is_some_and(|region| region.mark.kind == Kind::Tls)
+    }
+
+    /// The next block of the operator's.
+    pub fn original_after(&self, copy: usize) -> Option<usize> {
+        (copy + 1..self.sites.len()).find(|site| !self.is_copy(*site))
+    }
+
+    /// Its names, without those that a copy of ours has taken from it.
+    pub fn names_left_to(&self, site: &Site) -> Vec<Pattern> {
+        let is_taken = |name: &Pattern| {
+            let groups = site
+                .listens
+                .iter()
+                .map(|listen| &self.groups[&listen.address]);
+            let mut firsts = groups.filter_map(|group| group.first_with(name));
+            firsts.any(|first| self.is_copy(first) && !self.sites[first].node.is(&site.node))
+        };
+        let left = site.names.iter().filter(|name| !is_taken(name));
+        left.cloned().collect()
+    }
+
     /// As `path:line`.
     pub fn place_of(&self, site: usize) -> String {
         self.files.place_of(&self.sites[site].node)
@@ -314,6 +383,11 @@ impl Layout {
         self.sites[..group.default]
             .iter()
             .any(|earlier| earlier.node.is(&site.node))
+    }
+
+    pub fn is_default(&self, site: &Site) -> bool {
+        let mut groups = self.groups.values();
+        groups.any(|group| self.sites[group.default].node.is(&site.node))
     }
 
     /// The sites that answer on a port for a name that none has.
@@ -335,6 +409,19 @@ impl Layout {
 }
 
 impl Group {
+    fn all(sites: &[Site], listens_of: fn(&Site) -> &[Listen]) -> BTreeMap<Address, Self> {
+        let mut groups = BTreeMap::new();
+        for (index, site) in sites.iter().enumerate() {
+            for listen in listens_of(site) {
+                let group = groups
+                    .entry(listen.address.clone())
+                    .or_insert_with(|| Self::new(listen, index));
+                group.add(index, site, listen);
+            }
+        }
+        groups
+    }
+
     fn new(listen: &Listen, first: usize) -> Self {
         Self {
             listen: listen.clone(),
@@ -348,6 +435,7 @@ impl Group {
     fn add(&mut self, index: usize, site: &Site, listen: &Listen) {
         self.size += 1;
         self.listen.is_tls |= listen.is_tls;
+        self.listen.is_http2 |= listen.is_http2;
         self.listen.proxy_protocol |= listen.proxy_protocol;
         if listen.is_default {
             self.listen.is_default = true;
@@ -370,6 +458,11 @@ impl Group {
     /// The first site that has exactly this name.
     pub fn first_with(&self, name: &Pattern) -> Option<usize> {
         self.exact.get(&name.text)?.first().copied()
+    }
+
+    /// The site that has the name in any way. The default site answers for all others.
+    pub fn site_for(&self, name: &str) -> Option<usize> {
+        self.candidates(name).first().copied()
     }
 
     /// The sites that may answer for a name: several, if we cannot tell which the operator means.
@@ -403,7 +496,7 @@ impl Group {
         let mut matches = Vec::new();
         for (site, pattern) in possible.flatten() {
             if let Rule::Matching { rank, regex } = &pattern.rule
-                && regex.as_ref().is_none_or(|regex| regex.is_match(name))
+                && pattern.may_match(name)
             {
                 matches.push(PatternMatch {
                     rank: *rank,

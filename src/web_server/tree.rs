@@ -3,7 +3,7 @@
 mod nodes;
 mod reader;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -174,6 +174,15 @@ impl Node {
             found.push(child);
             child.descend(enters, found);
         }
+    }
+
+    /// The files that its includes bring in.
+    pub fn included_files(&self) -> BTreeSet<usize> {
+        let nodes = self.distinct_descendants().into_iter();
+        nodes
+            .map(|node| node.file)
+            .filter(|file| *file != self.file)
+            .collect()
     }
 
     pub fn arg(&self, index: usize) -> &str {

@@ -1,66 +1,44 @@
 //! What a certificate wants of its server's config, and what of that is missing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::iter;
 use std::path::{Path, PathBuf};
 
-use super::sites::{ANY, ANY_IPV6, Address, HTTP_PORT, HTTPS_PORT, Layout, Serving, Site};
+use super::needs::{NamesBySite, Needs, WantedName, names_by_site};
+use super::sites::{HTTP_PORT, HTTPS_PORT, Layout, Pattern, Serving, Site};
 use crate::config::{Certificate, WebServer, own_webroot};
 use crate::model::{CertificateName, Identifier, Problem};
+use crate::pki::covers;
 use crate::store::files::StateDir;
 
 /// The longest chain of links that is followed. A limit also ends a loop of links.
 const LINK_LIMIT: usize = 8;
 
-/// Names, by the index of their site in the layout.
-pub(super) type NamesBySite = BTreeMap<usize, Vec<Identifier>>;
-
-/// A certificate, as far as its server's config is concerned.
+/// A certificate, as far as its server's config is concerned. Paths are as that spells them.
+#[derive(Clone)]
 pub(super) struct Wanted {
     pub name: CertificateName,
     names: Vec<WantedName>,
     /// Whether the sites are to use it, and not only to answer its challenges.
     pub has_tls: bool,
-    /// These three paths are as the server's config spells them.
+    /// `None` leaves a redirect as it is.
+    pub redirect: Option<bool>,
     pub webroot: PathBuf,
-    pub fullchain: PathBuf,
-    pub key: PathBuf,
+    pub pair: Pair,
+    /// That of a certificate for the same names with the other algorithm.
+    pub twin: Option<Pair>,
     /// The files that hold the current chain.
     chains: Vec<PathBuf>,
+    /// The names that a default site may serve, since they were served before our lines were undone.
+    served_before: BTreeSet<Identifier>,
 }
 
+/// The files of a certificate and its key.
 #[derive(Clone)]
-struct WantedName {
-    identifier: Identifier,
-    /// Whether the server has to answer its challenge.
-    needs_route: bool,
-}
-
-/// Where a certificate's names are served, and where they should be.
-#[derive(Default)]
-pub(super) struct Needs<'a> {
-    /// Where each name's challenge arrives.
-    pub routed: Vec<(Identifier, Serving<'a>)>,
-    /// The names that nothing serves without TLS, by a site that serves them with it.
-    pub unreachable: NamesBySite,
-    /// Where each name is served over TLS.
-    pub secured: Vec<(Identifier, Serving<'a>)>,
-    /// The names that have no TLS, by their plain site.
-    pub unsecured: BTreeMap<usize, NewTlsSite>,
-    pub redirects: BTreeMap<Redirect, Vec<Identifier>>,
-}
-
-#[derive(Default)]
-pub(super) struct NewTlsSite {
-    pub names: Vec<Identifier>,
-    pub addresses: Vec<Address>,
-}
-
-/// A plain site, and the port that it should redirect to.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Redirect {
-    pub site: usize,
-    pub tls_port: u16,
+pub(super) struct Pair {
+    pub fullchain: PathBuf,
+    pub key: PathBuf,
+    pub is_rsa: bool,
 }
 
 /// The link by which the server's config names the state directory, if it needs one. Neither
@@ -78,7 +56,11 @@ pub(super) fn state_link(state_dir: &Path, layout: &Layout) -> Option<PathBuf> {
 
 impl Wanted {
     pub fn new(certificate: &Certificate, state_dir: &Path, layout: &Layout) -> Self {
-        let spelled = state_link(state_dir, layout).unwrap_or_else(|| state_dir.to_owned());
+        Self::with_link(certificate, state_dir, state_link(state_dir, layout))
+    }
+
+    pub fn with_link(certificate: &Certificate, state_dir: &Path, link: Option<PathBuf>) -> Self {
+        let spelled = link.unwrap_or_else(|| state_dir.to_owned());
         let current_file = |state: &Path, file: &str| {
             let folder = StateDir::new(state).folder(&certificate.name);
             folder.path().join("current").join(file)
@@ -96,11 +78,45 @@ impl Wanted {
             name: certificate.name.clone(),
             names: names.collect(),
             has_tls: !certificate.challenge_only,
+            redirect: certificate.redirect,
             webroot: own_webroot(&spelled),
-            fullchain,
-            key: current_file(&spelled, "privkey.pem"),
+            pair: Pair {
+                fullchain,
+                key: current_file(&spelled, "privkey.pem"),
+                is_rsa: certificate.request.key_type.is_rsa(),
+            },
+            twin: None,
             chains,
+            served_before: BTreeSet::new(),
         }
+    }
+
+    /// The same certificate, for a config in which our lines no longer name its names.
+    pub fn remembering(&self, needs: &Needs<'_>) -> Self {
+        let served = needs.public.iter().map(|(name, _)| name.clone());
+        Self {
+            served_before: served.collect(),
+            ..self.clone()
+        }
+    }
+
+    /// For files that are not there: no site counts as using them.
+    pub fn forget_files(&mut self) {
+        self.chains.clear();
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = &Pair> {
+        iter::once(&self.pair).chain(&self.twin)
+    }
+
+    /// Whether it is valid for all these names of a site. One such as `_` needs no certificate.
+    pub fn covers_all(&self, names: &[Pattern]) -> bool {
+        let own = self.names();
+        names.iter().all(|pattern| match pattern.identifier() {
+            Some(name) => covers(&own, &name),
+            // An expression may match any name.
+            None => pattern.is_exact(),
+        })
     }
 
     pub fn names(&self) -> Vec<Identifier> {
@@ -134,10 +150,13 @@ impl Wanted {
             if servings.is_empty() {
                 servings = self.default_sites(layout, &name, &own_sites);
             }
+            for serving in layout.named_over_quic(&name.identifier)? {
+                needs.over_quic.push((name.identifier.clone(), serving));
+            }
             if !servings.is_empty() {
                 needs.add(layout, &name, servings);
             } else if name.needs_route {
-                return Err(no_site(layout.server, &name.identifier));
+                return Err(no_site(layout, &name.identifier));
             }
         }
 
@@ -145,7 +164,7 @@ impl Wanted {
             && needs.unsecured.is_empty()
             && let Some(first) = self.names.first()
         {
-            return Err(no_site(layout.server, &first.identifier));
+            return Err(no_site(layout, &first.identifier));
         }
         Ok(needs)
     }
@@ -159,7 +178,14 @@ impl Wanted {
         own_sites: &[usize],
     ) -> Vec<Serving<'a>> {
         let defaults = [layout.defaults(HTTP_PORT), layout.defaults(HTTPS_PORT)].concat();
-        let is_meant = matches!(name.identifier, Identifier::Ip(_))
+        if site_with_unknown_name(layout).is_some() {
+            return Vec::new();
+        }
+        if self.served_before.contains(&name.identifier) && !name.identifier.is_address() {
+            return layout.defaults(HTTP_PORT);
+        }
+
+        let is_meant = name.identifier.is_address()
             || defaults
                 .iter()
                 .any(|serving| own_sites.contains(&serving.site))
@@ -200,111 +226,16 @@ impl Wanted {
         })
     }
 
+    pub fn tls_sites_without_route(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {
+        names_by_site(&needs.routed_over_tls, |site| {
+            !layout.sites[site].mentions(&self.webroot)
+        })
+    }
+
     pub fn sites_with_other_certificate(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {
-        names_by_site(&needs.secured, |site| !self.is_used_by(&layout.sites[site]))
+        let servings = needs.secured.iter().chain(&needs.over_quic);
+        names_by_site(servings, |site| !self.is_used_by(&layout.sites[site]))
     }
-}
-
-impl<'a> Needs<'a> {
-    fn add(&mut self, layout: &'a Layout, wanted: &WantedName, servings: Vec<Serving<'a>>) {
-        let name = &wanted.identifier;
-        let (tls, plain): (Vec<_>, Vec<_>) = servings
-            .into_iter()
-            .partition(|serving| serving.group.listen.is_tls);
-        let mut on_port_80 = plain.clone();
-        on_port_80.retain(|serving| serving.group.listen.address.port == HTTP_PORT);
-        let defaults = if on_port_80.is_empty() {
-            layout.defaults(HTTP_PORT)
-        } else {
-            Vec::new()
-        };
-
-        if wanted.needs_route {
-            for serving in plain.iter().chain(&defaults) {
-                self.routed.push((name.clone(), *serving));
-            }
-            if plain.is_empty()
-                && defaults.is_empty()
-                && let Some(first) = tls.first()
-            {
-                self.unreachable
-                    .entry(first.site)
-                    .or_default()
-                    .push(name.clone());
-            }
-        }
-
-        // The plain sites that the name's visitors reach.
-        let public = [on_port_80, plain, defaults]
-            .into_iter()
-            .find(|servings| !servings.is_empty())
-            .unwrap_or_default();
-        let tls_port = redirect_port(&tls);
-        for serving in &public {
-            let redirect = Redirect {
-                site: serving.site,
-                tls_port,
-            };
-            push_new(self.redirects.entry(redirect).or_default(), name);
-        }
-
-        if tls.is_empty() {
-            self.add_unsecured(layout, name, &public);
-        }
-        self.secured
-            .extend(tls.into_iter().map(|serving| (name.clone(), serving)));
-    }
-
-    /// Each TLS address goes to the first plain site that leads to it.
-    fn add_unsecured(&mut self, layout: &Layout, name: &Identifier, plain: &[Serving<'_>]) {
-        let mut taken = BTreeSet::new();
-        for serving in plain {
-            for address in tls_addresses(layout, &serving.group.listen.address) {
-                if taken.insert(address.clone()) {
-                    let site = self.unsecured.entry(serving.site).or_default();
-                    push_new(&mut site.names, name);
-                    push_new(&mut site.addresses, &address);
-                }
-            }
-        }
-    }
-}
-
-/// Port 443, unless the name has TLS only on other ports.
-fn redirect_port(tls: &[Serving<'_>]) -> u16 {
-    let port = |serving: &Serving<'_>| serving.group.listen.address.port;
-    if tls.iter().any(|serving| port(serving) == HTTPS_PORT) {
-        return HTTPS_PORT;
-    }
-    tls.first().map_or(HTTPS_PORT, port)
-}
-
-/// Where the names of a plain address get TLS. A new address never takes connections away from the
-/// sites of another.
-fn tls_addresses(layout: &Layout, plain: &Address) -> BTreeSet<Address> {
-    let exists = |address: &Address| layout.groups.contains_key(address);
-
-    let same_host = plain.with_port(HTTPS_PORT);
-    let any_host = if plain.is_ipv6() { ANY_IPV6 } else { ANY };
-    let mut candidates = vec![same_host.clone(), Address::new(any_host, HTTPS_PORT)];
-    if layout.server == WebServer::Apache {
-        // Apache's `*` is for IPv6 too.
-        candidates.push(Address::new(ANY, HTTPS_PORT));
-    }
-    let mut addresses = BTreeSet::from([candidates.into_iter().find(exists).unwrap_or(same_host)]);
-
-    // A wildcard also serves the hosts that have sites of their own only on port 443.
-    if plain.is_wildcard() {
-        for other in layout.groups.keys() {
-            if other.port == HTTPS_PORT
-                && other.is_ipv6() == plain.is_ipv6()
-                && !exists(&other.with_port(plain.port))
-            {
-                addresses.insert(other.clone());
-            }
-        }
-    }
-    addresses
 }
 
 fn link_target(link: &Path) -> Option<PathBuf> {
@@ -325,31 +256,29 @@ fn is_same_file(ours: &Path, other: &Path) -> bool {
         && real_folder(ours).is_some_and(|folder| Some(folder) == real_folder(other))
 }
 
-fn names_by_site(
-    servings: &[(Identifier, Serving<'_>)],
-    is_included: impl Fn(usize) -> bool,
-) -> NamesBySite {
-    let mut sites = NamesBySite::new();
-    for (name, serving) in servings {
-        if is_included(serving.site) {
-            push_new(sites.entry(serving.site).or_default(), name);
-        }
-    }
-    sites
+/// A site whose name is a variable that we do not know. It may be the site for any name.
+fn site_with_unknown_name(layout: &Layout) -> Option<(usize, &Pattern)> {
+    layout.sites.iter().enumerate().find_map(|(index, site)| {
+        let name = site.names.iter().find(|name| name.text.contains("${"))?;
+        Some((index, name))
+    })
 }
 
-fn push_new<T: Clone + PartialEq>(items: &mut Vec<T>, item: &T) {
-    if !items.contains(item) {
-        items.push(item.clone());
-    }
-}
-
-fn no_site(server: WebServer, name: &Identifier) -> Problem {
+fn no_site(layout: &Layout, name: &Identifier) -> Problem {
+    let server = layout.server;
     let directive = match server {
         WebServer::Nginx => "`server_name`",
         WebServer::Apache => "`ServerName` or `ServerAlias`",
     };
-    Problem::new(format!("{server} has no site for {name}")).with_fix(format!(
+    let mut what = format!("{server} has no site for {name}");
+    if let Some((site, unknown)) = site_with_unknown_name(layout) {
+        what += &format!(
+            ", unless it is the one at {}, whose name {} has a variable that certkeeper does not know",
+            layout.place_of(site),
+            unknown.text
+        );
+    }
+    Problem::new(what).with_fix(format!(
         "add the name to a site's {directive}. `certkeeper sites` lists the sites"
     ))
 }

@@ -142,7 +142,7 @@ async fn connect(target: &VerifyTarget) -> io::Result<TcpStream> {
 }
 
 /// Version 1 of the PROXY protocol, which every server that knows the protocol takes.
-fn proxy_header(stream: &TcpStream) -> io::Result<String> {
+pub fn proxy_header(stream: &TcpStream) -> io::Result<String> {
     let from = stream.local_addr()?;
     let to = stream.peer_addr()?;
     let family = if to.is_ipv4() { "TCP4" } else { "TCP6" };

@@ -10,7 +10,7 @@ use crate::command::CommandError;
 use crate::config::WebServer;
 use crate::daemon::owner::invocation::sites;
 use crate::model::{CertificateName, Problem, text};
-use crate::web_server::{self, Options, Report};
+use crate::web_server::{self, Mode, Options, Report, Scope};
 
 /// A certificate whose challenges go through a web server.
 struct Route {
@@ -118,11 +118,12 @@ async fn add_routes(
     }
 
     let options = Options {
-        route_only: true,
+        scope: Scope::Route,
         ..Options::default()
     };
     let config = &take_over.plan.config;
-    let report = sites::prepare_and_attach(take_over.invocation, config, &names, options).await?;
+    sites::prepare(take_over.invocation, config, &[]).await?;
+    let report = web_server::attach(config, &names, options).await;
 
     for path in &report.edited {
         take_over.lines.push(format!("Edited {}", text::path(path)));
@@ -135,8 +136,8 @@ async fn add_routes(
 
 async fn try_routes(take_over: &TakeOver<'_>, names: &[CertificateName]) -> Report {
     let options = Options {
-        route_only: true,
-        dry_run: true,
+        scope: Scope::Route,
+        mode: Mode::Preview,
         ..Options::default()
     };
     web_server::attach(&take_over.plan.config, names, options).await

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::record_failure;
+use super::{record_failure, sites};
 use crate::delivery::target::{Batch, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::{hook_targets, reload_target};
 use crate::jobs::{Context, Control, JobError};
@@ -138,6 +138,13 @@ pub async fn reload(
 
 async fn reload_service(cx: &Context, service: &Service, members: &[Member]) -> ReloadOutcome {
     let names: Vec<_> = members.iter().map(|member| member.name.clone()).collect();
+    if sites::is_left_to_add(cx, &service.name, &names).await {
+        return ReloadOutcome::Succeeded {
+            message: format!("left the reload of {} to `add`", service.name),
+            stopped: false,
+        };
+    }
+
     let longest_failure = members
         .iter()
         .filter_map(|member| delivery::retry_state(&member.record, &member.pending.target))

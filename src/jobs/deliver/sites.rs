@@ -2,6 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,8 @@ use crate::plan::delivery::change;
 use crate::store::files::StateDir;
 use crate::web_server::{self, TEST_TOKEN};
 
+/// In `conf.d`, the certificates that `add` is at work on, for as long as it locks that folder.
+pub const ATTACHING_FILE: &str = ".attaching";
 /// A wildcard may serve hundreds of sites, and every record is kept in memory.
 const NOTES_STORED: usize = 10;
 /// Far above the size of any real file of a server's config.
@@ -71,12 +74,48 @@ fn write_test_token(webroot: &Path, token: &Path) -> Result<(), Problem> {
     Ok(())
 }
 
-/// `add` holds a lock on the declaration between the order and the site's TLS lines. It blocks.
+/// Whether an `add` is on its way to the site's TLS lines. It blocks.
 pub(super) fn is_being_attached(certificate: &Certificate) -> bool {
-    let Ok(declaration) = File::open(&certificate.file) else {
+    let list = certificate.file.with_file_name(ATTACHING_FILE);
+    let Ok(names) = file::read_text(&list, CONFIG_LIMIT) else {
         return false;
     };
-    matches!(declaration.try_lock_shared(), Err(TryLockError::WouldBlock))
+    let is_locked =
+        |folder: File| matches!(folder.try_lock_shared(), Err(TryLockError::WouldBlock));
+
+    names.lines().any(|name| name == certificate.name.as_str())
+        && File::open(list.with_file_name("")).is_ok_and(is_locked)
+}
+
+/// Whether `add` is about to reload this web server, and no site uses these certificates until then.
+pub(super) async fn is_left_to_add(cx: &Context, service: &str, names: &[CertificateName]) -> bool {
+    let Some(set) = cx.certificate_set() else {
+        return false;
+    };
+    let has_server = |certificate: &&Arc<Certificate>| {
+        certificate
+            .web_server
+            .is_some_and(|server| server.name() == service)
+    };
+    let declared = names.iter().map(|name| {
+        set.config
+            .certificates
+            .get(name)
+            .filter(has_server)
+            .cloned()
+    });
+    let Some(certificates) = declared.collect::<Option<Vec<_>>>() else {
+        return false;
+    };
+
+    let state = cx.state.clone();
+    let is_left = move |certificate: &Arc<Certificate>| {
+        is_being_attached(certificate)
+            && web_server::attachment(certificate, state.path())
+                .is_some_and(|attachment| !attachment.is_used)
+    };
+    let read = cx.read_blocking(move || Ok(certificates.iter().all(is_left)));
+    read.await.unwrap_or(false)
 }
 
 /// Whether a file of a server's config has `text` outside its comments. It blocks.

@@ -1,4 +1,4 @@
-//! Getting the certificate that has just been declared.
+//! Getting the certificates that have just been declared.
 
 use crate::command::{
     CommandError, CommandOutcome, Console, Exit, Renew, Request, describe_revision,
@@ -9,10 +9,10 @@ use crate::model::CertificateName;
 
 pub(super) async fn renew(
     invocation: &Invocation,
-    name: &CertificateName,
+    names: &[CertificateName],
 ) -> Result<CommandOutcome, CommandError> {
     let renew = Renew {
-        names: vec![name.clone()],
+        names: names.to_vec(),
         ..Renew::default()
     };
     invocation.ask(Request::Renew(renew)).await
@@ -21,14 +21,16 @@ pub(super) async fn renew(
 pub(super) fn show(
     console: &dyn Console,
     config: &Config,
-    name: &CertificateName,
+    names: &[CertificateName],
     mut outcome: CommandOutcome,
 ) -> Exit {
-    if let Some(health) = outcome.health_of(name)
-        && health.state.is_healthy()
-    {
-        let line = describe_revision(health, outcome.renewed.contains(name), &config.state_dir);
-        outcome.lines.push(line);
+    for name in names {
+        if let Some(health) = outcome.health_of(name)
+            && health.state.is_healthy()
+        {
+            let line = describe_revision(health, outcome.renewed.contains(name), &config.state_dir);
+            outcome.lines.push(line);
+        }
     }
     console.show(&outcome)
 }

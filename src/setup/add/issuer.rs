@@ -51,9 +51,9 @@ fn wanted<'a>(options: &'a AddOptions, config: &'a Config) -> Result<&'a str, Pr
         return Ok(given);
     }
 
-    let earlier = config
-        .certificates
-        .get(options.name())
+    let earlier = options
+        .name()
+        .and_then(|name| config.certificates.get(name))
         .and_then(|certificate| certificate.issuers.first());
     let default = config
         .default_issuer

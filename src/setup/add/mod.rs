@@ -1,15 +1,20 @@
 //! `add`: declares a certificate in a file of its own and, if asked to, gets it.
 
+mod all_sites;
+mod attaching;
 mod declaration;
 mod first_order;
 mod issuer;
 mod options;
 mod section;
 mod server_lines;
+mod site_edits;
 mod with_web_server;
 
-use self::declaration::NewDeclaration;
-pub use self::options::{AddOptions, NameOrDomain};
+use std::slice;
+
+use self::declaration::{Declarations, FileChange};
+pub use self::options::{AddOptions, IfDeclared, NameOrDomain};
 use crate::command::{self, CommandError, Console, Exit, printable};
 use crate::config::Certificate;
 use crate::config::draft::BaseConfig;
@@ -21,32 +26,88 @@ use crate::store::files::StateDir;
 pub async fn add(invocation: &Invocation, options: &AddOptions) -> Result<Exit, CommandError> {
     let console = invocation.console;
     let base = BaseConfig::load(&invocation.config).map_err(CommandError::bad_config)?;
-    let declaration = NewDeclaration::draft(console, options, &base)?;
-    let certificate = &declaration.certificate;
-    if options.redirect && certificate.web_server.is_none() {
-        let problem = Problem::new("--redirect needs --nginx or --apache");
-        return Err(CommandError::misuse(problem));
+    let may_have_server = options.template.is_some() || options.if_declared == IfDeclared::Expand;
+    if options.redirect && options.web_server.is_none() && !may_have_server {
+        return Err(CommandError::misuse(Problem::new(
+            "--redirect needs --nginx or --apache",
+        )));
     }
 
-    invocation.check_release().await?;
-    describe(console, options, certificate);
-    if let Some(server) = certificate.web_server {
-        let setup = with_web_server::Setup {
+    let declarations = match (options.name(), options.web_server) {
+        (Some(name), _) => Declarations::of_one(console, options, name, &base)?,
+        (None, Some(server)) => Declarations::of_all_sites(console, options, server, &base)?,
+        (None, None) => {
+            return Err(CommandError::misuse(Problem::new(
+                "--all needs --nginx or --apache",
+            )));
+        }
+    };
+    for problem in &declarations.problems {
+        console.error(&printable(problem));
+    }
+    let Some(first) = declarations.items.first() else {
+        console.say("No site is left to get HTTPS; nothing was changed.");
+        return Ok(Exit::success_if(declarations.problems.is_empty()));
+    };
+
+    if !options.dry_run {
+        invocation.check_release().await?;
+        for item in &declarations.items {
+            describe(console, options, &item.certificate);
+        }
+    }
+    if first
+        .certificate
+        .issuers
+        .iter()
+        .any(|issuer| issuer.is_staging())
+    {
+        console.warning("this is a staging CA, so browsers will not trust the certificate");
+    }
+
+    let Some(server) = first.certificate.web_server else {
+        return declare(
             invocation,
-            base: &base,
-            declaration: &declaration,
-            server,
-            redirect: options.redirect,
-        };
-        return setup.run().await;
+            options,
+            &base,
+            &declarations,
+            &first.certificate.name,
+        )
+        .await;
+    };
+    let setup = with_web_server::Setup {
+        invocation,
+        base: &base,
+        declarations: &declarations,
+        server,
+        options,
+    };
+    if options.dry_run {
+        return Ok(setup.dry_run().await);
+    }
+    setup.run().await
+}
+
+/// For a certificate without a web server.
+async fn declare(
+    invocation: &Invocation,
+    options: &AddOptions,
+    base: &BaseConfig,
+    declarations: &Declarations,
+    name: &CertificateName,
+) -> Result<Exit, CommandError> {
+    let names = slice::from_ref(name);
+    if options.dry_run {
+        declarations.print(invocation.console, names);
+        return Ok(Exit::Success);
     }
 
-    declaration.register(invocation, &base).await?;
-    declaration.write(invocation, &base).await?;
+    declarations.register(invocation, base, names).await?;
+    declarations.write(invocation, base, names).await?;
     if options.wait {
-        return issue_and_advise(invocation, &base, options.name()).await;
+        return issue_and_advise(invocation, base, declarations, name).await;
     }
-    leave_to_daemon(invocation, &base, options.name()).await?;
+    leave_to_daemon(invocation, base, name).await?;
     Ok(Exit::Success)
 }
 
@@ -66,7 +127,8 @@ fn describe(console: &dyn Console, options: &AddOptions, certificate: &Certifica
         issuers.join(" or ")
     ));
 
-    if let NameOrDomain::Either(_, domain) = &options.first_word
+    if let Some(NameOrDomain::Either(_, domain)) = &options.first_word
+        && options.if_declared != IfDeclared::Expand
         && !options.domains.is_empty()
         && !pki::covers(names, domain)
     {
@@ -76,10 +138,6 @@ fn describe(console: &dyn Console, options: &AddOptions, certificate: &Certifica
              To include it, run this with the same options: \
              certkeeper add {name} {domain} {domains} --replace"
         )));
-    }
-
-    if certificate.issuers.iter().any(|issuer| issuer.is_staging()) {
-        console.warning("this is a staging CA, so browsers will not trust the certificate");
     }
 }
 
@@ -106,12 +164,25 @@ async fn leave_to_daemon(
 async fn issue_and_advise(
     invocation: &Invocation,
     base: &BaseConfig,
+    declarations: &Declarations,
     name: &CertificateName,
 ) -> Result<Exit, CommandError> {
     let console = invocation.console;
-    let outcome = first_order::renew(invocation, name).await?;
+    let names = slice::from_ref(name);
+    let outcome = first_order::renew(invocation, names).await?;
+    let health = outcome.health_of(name);
+    let keeps_old_revision =
+        health.is_some_and(|health| health.on_disk && !health.details.as_declared);
     let config = invocation.load()?;
-    let exit = first_order::show(console, &config, name, outcome);
+    let exit = first_order::show(console, &config, names, outcome);
+
+    let mut items = declarations.items.iter();
+    if keeps_old_revision && items.any(|item| matches!(item.change, FileChange::Replace { .. })) {
+        // One name that fails must not stop the renewals of the others.
+        declarations.put_back(invocation, names).await?;
+        console.say(format!("The declaration of {name} was put back as it was."));
+        return Ok(Exit::Problem);
+    }
 
     let Some(certificate) = config.certificates.get(name) else {
         return Ok(exit);

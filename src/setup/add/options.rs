@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::config::WebServer;
-use crate::model::{CertificateName, Identifier, NameError};
+use crate::model::{CertificateName, Identifier, KeyType, NameError};
 
 /// Each field is the command's flag of the same name, whose help explains it.
+#[derive(Clone)]
 pub struct AddOptions {
-    pub first_word: NameOrDomain,
+    /// `None` is `--all`.
+    pub first_word: Option<NameOrDomain>,
     pub domains: Vec<Identifier>,
     pub web_server: Option<WebServer>,
     pub redirect: bool,
@@ -21,17 +23,32 @@ pub struct AddOptions {
     pub services: Vec<String>,
     pub verify: Vec<String>,
     pub template: Option<String>,
-    pub replace: bool,
+    pub key_type: Option<KeyType>,
+    pub if_declared: IfDeclared,
+    pub force: bool,
+    pub dry_run: bool,
     pub wait: bool,
 }
 
+/// What becomes of an earlier declaration with other settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfDeclared {
+    Refuse,
+    Replace,
+    Expand,
+}
+
 impl AddOptions {
-    pub(super) fn name(&self) -> &CertificateName {
-        match &self.first_word {
+    pub(super) fn name(&self) -> Option<&CertificateName> {
+        match self.first_word.as_ref()? {
             NameOrDomain::Name(name)
             | NameOrDomain::Either(name, _)
-            | NameOrDomain::Domain(name, _) => name,
+            | NameOrDomain::Domain(name, _) => Some(name),
         }
+    }
+
+    pub(super) fn is_for_all_sites(&self) -> bool {
+        self.first_word.is_none()
     }
 }
 

@@ -1,217 +1,243 @@
-//! `add --nginx` and `add --apache`: the challenge route, the declaration, the certificate, and
-//! then HTTPS. Each step can be repeated, so the same command finishes a run that failed or was
-//! cut off.
+//! `add --nginx` and `add --apache`: a trial, the challenge route, the declaration, the certificate,
+//! and then HTTPS. What fails at any step is put back. Each step can be repeated, so the same
+//! command finishes a run that was cut off.
 
-use std::fs::File;
-use std::slice;
+use std::collections::HashSet;
 
-use super::declaration::{FileChange, NewDeclaration};
-use super::first_order;
-use crate::command::{CommandError, CommandOutcome, Exit, Usage, printable};
+use super::attaching::Attaching;
+use super::declaration::{Declarations, FileChange};
+use super::site_edits::SiteEdits;
+use super::{AddOptions, first_order};
+use crate::command::{CommandError, CommandOutcome, Exit, printable};
 use crate::config::WebServer;
 use crate::config::draft::BaseConfig;
 use crate::daemon::owner::invocation::{Invocation, sites};
-use crate::health::HealthState;
-use crate::model::{CertificateName, Problem};
+use crate::health::{Health, HealthState};
+use crate::model::{CertificateName, Problem, text};
 use crate::setup::edits;
-use crate::web_server::{self, Options};
+use crate::web_server::{self, Mode, Options, Scope};
+
+/// How many certificates a message names.
+const NAMES_SHOWN: usize = 20;
 
 pub(super) struct Setup<'a> {
     pub invocation: &'a Invocation,
     pub base: &'a BaseConfig,
-    pub declaration: &'a NewDeclaration,
+    pub declarations: &'a Declarations,
     pub server: WebServer,
-    pub redirect: bool,
+    pub options: &'a AddOptions,
 }
 
 impl Setup<'_> {
-    pub async fn run(&self) -> Result<Exit, CommandError> {
-        let server = self.server;
-        self.try_edits().await?;
-        self.declare_with_route().await?;
+    pub async fn dry_run(&self) -> Exit {
+        let console = self.invocation.console;
+        let mut edits = self.site_edits();
+        edits.make(self.mode(Mode::Check)).await;
 
-        let attaching = self.lock_declaration();
-        let Some(issued) = self.issue().await else {
-            return Ok(self.leave_unfinished(&format!(
-                "it was not issued, so the site's HTTPS settings in {server} were not changed"
-            )));
-        };
-        let is_attached = self.attach_tls().await;
+        self.declarations.print(console, &edits.names);
+        edits::print_diff(console, &edits.diff);
+        self.exit_after(&edits)
+    }
+
+    pub async fn run(&self) -> Result<Exit, CommandError> {
+        let console = self.invocation.console;
+        let mut edits = self.site_edits();
+        if edits.names.len() > 1 {
+            // So that a fault of the whole server is not looked for site by site.
+            edits.make(self.mode(Mode::Check)).await;
+        }
+        edits.make(self.mode(Mode::Trial)).await;
+        if edits.names.is_empty() {
+            console.error("nothing was changed");
+            return Ok(self.exit_after(&edits));
+        }
+
+        let begun = edits.names.clone();
+        let had_edits = self.with_edits();
+        self.declarations
+            .register(self.invocation, self.base, &begun)
+            .await?;
+        let attaching = Attaching::begin(self.base, &begun).await?;
+
+        let mut renewed = Vec::new();
+        if let Err(error) = self.take_steps(&mut edits, &mut renewed).await {
+            console.error(&error.escaped().to_string());
+            edits.names.clear();
+        }
+        let done: HashSet<_> = edits.names.iter().collect();
+        let failed: Vec<_> = begun
+            .iter()
+            .filter(|name| !done.contains(name))
+            .cloned()
+            .collect();
+        self.put_back(&edits, &failed, &had_edits).await;
         drop(attaching);
 
-        // Also after a failure, so that `status` says how things are.
-        let mut verified = first_order::renew(self.invocation, self.name()).await?;
-        if !is_attached {
-            return Ok(self.leave_unfinished(&format!(
-                "{server} does not use it yet, although it was issued"
-            )));
+        if edits.names.is_empty() {
+            return Ok(Exit::Problem);
         }
-
-        verified.renewed.extend(issued.renewed);
-        Ok(self.conclude(verified))
+        let mut verified = first_order::renew(self.invocation, &edits.names).await?;
+        verified.renewed.extend(renewed);
+        let exit = self.conclude(&edits.names, verified);
+        Ok(Exit::success_if(
+            exit == Exit::Success && self.exit_after(&edits) == Exit::Success,
+        ))
     }
 
-    /// A site that cannot be edited is found before anything is changed.
-    async fn try_edits(&self) -> Result<(), CommandError> {
-        let options = Options {
-            redirect: self.redirect,
-            dry_run: true,
-            ..Options::default()
-        };
-        let trial = web_server::attach(&self.declaration.config, self.names(), options).await;
-        if trial.problems.is_empty() {
+    /// Each step leaves in `edits` those that have passed it.
+    async fn take_steps(
+        &self,
+        edits: &mut SiteEdits<'_>,
+        renewed: &mut Vec<CertificateName>,
+    ) -> Result<(), CommandError> {
+        // The route comes first, because a daemon orders as soon as it sees the declaration.
+        sites::prepare(self.invocation, &self.declarations.config, &[]).await?;
+        edits.make(self.before_order()).await;
+        if edits.names.is_empty() {
             return Ok(());
         }
-
-        for problem in &trial.problems {
-            self.invocation.console.error(&printable(problem));
+        if edits.is_stopped && self.needs_route() {
+            let what = format!("{} is not running, so it cannot answer the CA", self.server);
+            return Err(Problem::new(what)
+                .with_fix("start it, and run the same command again")
+                .into());
         }
-        Err(CommandError::misuse(Problem::new("nothing was changed")))
-    }
 
-    /// The route comes first, because a daemon orders as soon as it sees the declaration.
-    async fn declare_with_route(&self) -> Result<(), CommandError> {
-        let declaration = self.declaration;
-        let had_edits = web_server::edited_files(&declaration.config)
-            .iter()
-            .any(|(_, owner)| owner == self.name());
-        declaration.register(self.invocation, self.base).await?;
-
-        let result = match self.attach_route().await {
-            Ok(()) => declaration.write(self.invocation, self.base).await,
-            Err(error) => {
-                declaration.unregister(self.invocation).await;
-                Err(error)
-            }
-        };
-        let Err(mut error) = result else {
-            return Ok(());
-        };
-
-        // Something has been changed by now, so it is no longer an error of usage.
-        error.usage = Usage::Valid;
-        error.problems.push(self.take_route_back(had_edits).await);
-        Err(error)
-    }
-
-    async fn attach_route(&self) -> Result<(), CommandError> {
-        let server = self.server;
-        let config = &self.declaration.config;
-        let options = Options {
-            route_only: true,
-            ..Options::default()
-        };
-        let report =
-            sites::prepare_and_attach(self.invocation, config, self.names(), options).await?;
-
-        if self.needs_route() && report.problems.is_empty() && !report.stopped.is_empty() {
-            let what = format!("{server} is not running, so it cannot answer the CA");
-            let fix = "start it, and run the same command again";
-            return Err(Problem::new(what).with_fix(fix).into());
+        self.declarations
+            .write(self.invocation, self.base, &edits.names)
+            .await?;
+        let outcome = first_order::renew(self.invocation, &edits.names).await?;
+        let asked = edits.names.len();
+        edits.names.retain(|name| is_issued(&outcome, name));
+        if edits.names.len() < asked {
+            self.invocation.console.show(&outcome);
         }
-        if edits::show(self.invocation.console, &report) != Exit::Success {
-            let what = format!("{server} cannot answer the CA");
-            let fix = "after you fix this, run the same command again";
-            return Err(Problem::new(what).with_fix(fix).into());
-        }
+        renewed.extend(outcome.renewed);
+
+        edits.make(self.mode(Mode::Apply)).await;
         Ok(())
     }
 
-    fn needs_route(&self) -> bool {
-        let certificate = &self.declaration.certificate;
-        let mut domains = certificate.request.names.iter();
-        domains.any(|domain| certificate.challenge.route(domain).is_some())
+    fn site_edits(&self) -> SiteEdits<'_> {
+        let declarations = self.declarations;
+        SiteEdits::new(
+            self.invocation.console,
+            &declarations.config,
+            declarations.names(),
+        )
     }
 
-    /// For a declaration that was not written. Edits that were there before stay. Returns how
-    /// things are now.
-    async fn take_route_back(&self, had_edits: bool) -> Problem {
-        let name = self.name();
-        if !matches!(self.declaration.change, FileChange::Create) {
-            return Problem::new(format!("{name} stays declared as it was"));
-        }
-        if had_edits {
-            return Problem::new(format!("{name} was not declared"));
-        }
-
-        let report = web_server::detach(&self.declaration.config, self.names(), false).await;
-        let Some(cause) = report.problems.first() else {
-            return Problem::new(format!(
-                "{name} was not declared, and the server's config is as it was"
-            ));
-        };
-        let what = printable(format!(
-            "{name} was not declared, but its edits are still in the server's config ({cause})"
-        ));
-        Problem::new(what).with_fix(format!("to remove them, run: certkeeper detach {name}"))
-    }
-
-    /// While this lock is held, `verify` knows that the site is about to get its TLS lines.
-    fn lock_declaration(&self) -> Option<File> {
-        let file = File::open(&self.declaration.certificate.file).ok()?;
-        file.try_lock().ok()?;
-        Some(file)
-    }
-
-    /// `None` after a failure, which has then been shown.
-    async fn issue(&self) -> Option<CommandOutcome> {
-        let console = self.invocation.console;
-        match first_order::renew(self.invocation, self.name()).await {
-            Ok(outcome) if is_issued(&outcome, self.name()) => return Some(outcome),
-            Ok(outcome) => {
-                console.show(&outcome);
-            }
-            Err(error) => console.error(&error.to_string()),
-        }
-        None
-    }
-
-    /// Says whether the site has its TLS lines now.
-    async fn attach_tls(&self) -> bool {
-        let options = Options {
-            redirect: self.redirect,
+    fn mode(&self, mode: Mode) -> Options {
+        Options {
+            mode,
+            force: self.options.force,
             ..Options::default()
-        };
-        let report = web_server::attach(&self.declaration.config, self.names(), options).await;
-        edits::show(self.invocation.console, &report) == Exit::Success && report.deferred.is_empty()
+        }
     }
 
-    fn leave_unfinished(&self, but: &str) -> Exit {
-        let console = self.invocation.console;
-        let name = self.name();
-        let file = self.declaration.certificate.file.display();
-
-        console.say(format!("{name} is declared in {file}, but {but}."));
-        console.say("After you fix the cause, run the same command again.");
-        console.say(format!(
-            "To give up instead, delete that file and run: certkeeper detach {name}"
-        ));
-        Exit::Problem
+    /// A certificate that has files proves its TLS lines before the order. After it, to go back
+    /// would cost another.
+    fn before_order(&self) -> Options {
+        let mut items = self.declarations.items.iter();
+        let are_new = items.all(|item| matches!(item.change, FileChange::Create));
+        Options {
+            scope: if are_new {
+                Scope::Route
+            } else {
+                Scope::BeforeOrder
+            },
+            ..self.mode(Mode::Apply)
+        }
     }
 
-    fn conclude(&self, outcome: CommandOutcome) -> Exit {
+    fn needs_route(&self) -> bool {
+        self.declarations.items.iter().any(|item| {
+            let mut domains = item.certificate.request.names.iter();
+            domains.any(|domain| item.certificate.challenge.route(domain).is_some())
+        })
+    }
+
+    fn with_edits(&self) -> HashSet<CertificateName> {
+        let files = web_server::edited_files(&self.declarations.config);
+        files.into_iter().map(|(_, owner)| owner).collect()
+    }
+
+    fn exit_after(&self, edits: &SiteEdits<'_>) -> Exit {
+        let declarations = self.declarations;
+        if edits.names.len() == declarations.items.len() && declarations.problems.is_empty() {
+            Exit::Success
+        } else if edits.is_misuse && !self.options.is_for_all_sites() {
+            Exit::Misuse
+        } else {
+            Exit::Problem
+        }
+    }
+
+    /// The declarations go first, so that a daemon orders no more.
+    async fn put_back(
+        &self,
+        edits: &SiteEdits<'_>,
+        failed: &[CertificateName],
+        had_edits: &HashSet<CertificateName>,
+    ) {
+        if failed.is_empty() {
+            return;
+        }
         let console = self.invocation.console;
-        let name = self.name();
+        let names = text::some_of(failed, NAMES_SHOWN);
+
+        let declared = self.declarations.put_back(self.invocation, failed).await;
+        if let Err(error) = &declared {
+            console.error(&printable(format!(
+                "the declaration of {names} could not be put back: {error}"
+            )));
+        }
+        let edited = edits.put_back(failed, had_edits).await;
+        if let Err(problem) = &edited {
+            console.error(&printable(problem));
+        }
+
+        if declared.is_ok() && edited.is_ok() {
+            console.say(format!(
+                "The declaration of {names}, and its lines in the config of {}, were put back as \
+                 they were.",
+                self.server
+            ));
+        }
+        console.say(
+            "After you fix the cause, run the same command again. A certificate that was issued is \
+             kept for that.",
+        );
+    }
+
+    fn conclude(&self, names: &[CertificateName], outcome: CommandOutcome) -> Exit {
+        let console = self.invocation.console;
         let server = self.server;
-        let health = outcome.health_of(name);
-        let is_served = health.is_some_and(|health| health.verified == Some(true));
-        let is_delivered = health.is_some_and(|health| health.delivered);
+        let is = |name: &CertificateName, test: fn(&Health) -> bool| {
+            outcome.health_of(name).is_some_and(test)
+        };
+        let mut unseen = names.to_vec();
+        unseen.retain(|name| !is(name, |health| health.verified == Some(true)));
+        let is_stopped = unseen
+            .iter()
+            .all(|name| is(name, |health| health.delivered));
         let has_daemon = outcome.report.as_ref().is_some_and(|report| report.daemon);
 
-        let exit = first_order::show(console, &self.declaration.config, name, outcome);
-        if is_served {
-            console.say(format!("{server} now serves it over HTTPS."));
-        } else if is_delivered {
+        let exit = first_order::show(console, &self.declarations.config, names, outcome);
+        if unseen.is_empty() {
+            let what = if names.len() == 1 { "it" } else { "them" };
+            console.say(format!("{server} now serves {what} over HTTPS."));
+        } else if is_stopped {
             console.say(format!(
                 "{server} is not running; it will serve the certificate when you start it."
             ));
         } else {
-            console.say(format!(
-                "{name} was issued and is in the config of {server}, but was not seen in use."
-            ));
-            console.say(format!(
-                "After you fix the cause, run: certkeeper renew {name}"
-            ));
+            for name in unseen {
+                console.say(format!(
+                    "{name} was issued and is in the config of {server}, but was not seen in use. \
+                     After you fix the cause, run: certkeeper renew {name}"
+                ));
+            }
         }
         if !has_daemon {
             console.say(
@@ -219,14 +245,6 @@ impl Setup<'_> {
             );
         }
         exit
-    }
-
-    fn name(&self) -> &CertificateName {
-        &self.declaration.certificate.name
-    }
-
-    fn names(&self) -> &[CertificateName] {
-        slice::from_ref(self.name())
     }
 }
 
@@ -239,5 +257,5 @@ fn is_issued(outcome: &CommandOutcome, name: &CertificateName) -> bool {
         health.state,
         HealthState::Revoked | HealthState::Expired | HealthState::Failing | HealthState::Pending
     );
-    health.on_disk && (outcome.renewed.contains(name) || !needs_order)
+    health.on_disk && health.details.as_declared && (outcome.renewed.contains(name) || !needs_order)
 }

@@ -12,7 +12,7 @@ use super::macros::{Arguments, Macro};
 use super::parse::{directive, head, parse};
 use super::variables::Variables;
 use crate::model::Problem;
-use crate::web_server::tree::{DEPTH_LIMIT, Files, Node, Nodes, Overlay, Reader};
+use crate::web_server::tree::{Files, Node, Nodes, Overlay, Reader};
 
 /// Debian and RHEL build these in.
 const BUILT_IN: [&str; 7] = [

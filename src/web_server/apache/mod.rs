@@ -2,15 +2,22 @@
 
 mod edit;
 mod envvars;
+mod late;
 mod load;
 mod macros;
+mod modules;
 mod parse;
+mod port_80;
+mod prepare;
 mod redirects;
 mod sites;
 mod variables;
 
-pub(super) use self::edit::Apache;
+pub(super) use self::edit::{Apache, pair_lines};
+pub(super) use self::late::unused_macro_calls;
 pub(super) use self::load::Startup;
-#[cfg(any(fuzzing, test))]
+pub(super) use self::modules::count_module_users;
 pub(super) use self::parse::parse;
-pub(super) use self::sites::read;
+pub(super) use self::port_80::{alias_route, redirect_all};
+pub(super) use self::redirects::self_redirects;
+pub(super) use self::sites::{listened, read};

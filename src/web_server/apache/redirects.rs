@@ -67,7 +67,10 @@ fn escape_quotes(arg: &str) -> String {
 }
 
 /// The redirects that would loop over TLS, each with its conditions.
-pub(super) fn self_redirects<'a>(block: &'a Node, names: &[Identifier]) -> Vec<&'a Node> {
+pub(in crate::web_server) fn self_redirects<'a>(
+    block: &'a Node,
+    names: &[Identifier],
+) -> Vec<&'a Node> {
     let mut found = Vec::new();
     let mut conditions = Vec::new();
     for node in block.directives() {
@@ -80,6 +83,7 @@ pub(super) fn self_redirects<'a>(block: &'a Node, names: &[Identifier]) -> Vec<&
                 }
                 conditions.clear();
             }
+            "if" if needs_proxy_header(node) => found.extend(self_redirects(node, names)),
             "location" | "directory" => found.extend(self_redirects(node, names)),
             name if REDIRECTS.contains(&name) && redirect_loops(node, names) => found.push(node),
             _ => {}
@@ -94,7 +98,9 @@ fn rule_loops(rule: &Node, conditions: &[&Node], names: &[Identifier]) -> bool {
             .iter()
             .any(|condition| condition.arg(0).to_ascii_uppercase().contains(word))
     };
-    if ["HTTPS", "SCHEME", "PORT", "PROTO"].into_iter().any(tests) {
+    let is_alternative = |condition: &&Node| condition.arg(2).to_ascii_uppercase().contains("OR");
+    let mut groups = conditions.split_inclusive(|condition| !is_alternative(condition));
+    if groups.any(|group| group.iter().all(|condition| fails_over_tls(condition))) {
         return false;
     }
 
@@ -102,6 +108,22 @@ fn rule_loops(rule: &Node, conditions: &[&Node], names: &[Identifier]) -> bool {
     let is_by_host = tests("HOST") || tests("SERVER_NAME");
     let names = if is_by_host { &[] } else { names };
     targets_own_site(rule, names) && takes_all(rule.arg(0))
+}
+
+/// For a visitor who comes directly, and so has no proxy to say that they used HTTPS.
+fn fails_over_tls(condition: &Node) -> bool {
+    let subject = condition.arg(0).to_ascii_uppercase();
+    if subject.contains("X-FORWARDED-") {
+        return !condition.arg(1).starts_with('!');
+    }
+    ["HTTPS", "SCHEME", "PORT", "PROTO", "CF-VISITOR"]
+        .iter()
+        .any(|word| subject.contains(word))
+}
+
+fn needs_proxy_header(section: &Node) -> bool {
+    let test = section.arg(0).to_ascii_uppercase();
+    test.contains("X-FORWARDED-") && test.contains("!=") && !test.contains("&&")
 }
 
 fn redirect_loops(redirect: &Node, names: &[Identifier]) -> bool {

@@ -1,5 +1,6 @@
 //! Finds the sites in Apache's config.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::load::{LoadedConfig, Startup, load};
@@ -27,12 +28,18 @@ pub(in crate::web_server) fn read(
         .partition(|node| node.name == "virtualhost");
     let main_server = Node::root(settings.into_iter().cloned().collect());
 
+    let written = hosts.iter().flat_map(|host| &host.args);
+    let named_ports: HashSet<_> = written
+        .map(|written| split_address(written))
+        .filter_map(|(name, port)| Some(Address::new(name, port?)))
+        .collect();
+
     let mut sites = Vec::new();
     for host in hosts {
         let listens = host
             .args
             .iter()
-            .flat_map(|written| host_listens(host, written, &listened));
+            .flat_map(|written| host_listens(host, written, &listened, &named_ports));
         sites.push(site(host, &main_server, listens.collect(), &server_root));
     }
 
@@ -50,7 +57,7 @@ pub(in crate::web_server) fn read(
 }
 
 /// The addresses of the `Listen` directives.
-pub(super) fn listened(root: &Node) -> Vec<Address> {
+pub(in crate::web_server) fn listened(root: &Node) -> Vec<Address> {
     let address = |node: &Node| {
         let (host, port) = split_address(node.arg(0));
         Some(Address::new(host, port?))
@@ -59,7 +66,12 @@ pub(super) fn listened(root: &Node) -> Vec<Address> {
 }
 
 /// What one address of a `<VirtualHost>` stands for, among those that Apache listens on.
-fn host_listens(host: &Node, written: &str, listened: &[Address]) -> Vec<Listen> {
+fn host_listens(
+    host: &Node,
+    written: &str,
+    listened: &[Address],
+    named_ports: &HashSet<Address>,
+) -> Vec<Listen> {
     let (name, port) = split_address(written);
     let mut listens = Vec::new();
     for socket in listened {
@@ -67,6 +79,13 @@ fn host_listens(host: &Node, written: &str, listened: &[Address]) -> Vec<Listen>
             continue;
         }
         let address = Address::new(name, socket.port);
+        // A host for any port yields to one that names the port, as our TLS copy will.
+        let yields = named_ports.contains(&address)
+            || (socket.port == HTTPS_PORT && !is_on(host, "sslengine"));
+        if port.is_none() && yields {
+            continue;
+        }
+
         let reach = if address.is_wildcard() {
             socket.reach()
         } else {
@@ -101,6 +120,7 @@ fn listen(host: &Node, address: Address, reach: String) -> Listen {
         reach,
         is_tls: is_on(host, "sslengine"),
         is_default: false,
+        is_http2: false,
         proxy_protocol: is_on(host, "remoteipproxyprotocol"),
     }
 }
@@ -114,15 +134,17 @@ fn site(host: &Node, main_server: &Node, listens: Vec<Listen>, server_root: &Pat
             .collect()
     };
     let certificates = paths("sslcertificatefile");
-    let keys = paths("sslcertificatekeyfile");
+    let mut keys = paths("sslcertificatekeyfile");
+    // Without a key file, the key is in the certificate's file.
+    keys.extend(certificates.iter().skip(keys.len()).cloned());
 
     Site {
         node: host.clone(),
         listens,
+        quic_listens: Vec::new(),
         names: names(host),
-        // Without a key file, the key is in the certificate's file.
-        key: keys.first().or(certificates.first()).cloned(),
         certificates,
+        keys,
     }
 }
 

@@ -1,28 +1,43 @@
 //! The lines that we write for nginx.
 
+use std::path::Path;
+
+use regex_lite::{NoExpand, Regex};
+
+use super::build::Http2;
+use super::redirects::self_redirects;
 use super::sites::listen;
 use crate::model::{Identifier, Problem};
+use crate::pki::covers;
+use crate::web_server::draft::Draft;
 use crate::web_server::editor::{
-    Dialect, Editor, INDENT, SplitError, any_of, enclosed, has_only, indented, leads_to_itself,
-    path_text, port_suffix, spaced,
+    Dialect, Editor, INDENT, Job, Rendering, Sharing, any_of, enclosed, indented, path_text,
+    port_suffix, spaced, stays_out_of_copies,
 };
+use crate::web_server::marks::Kind;
+use crate::web_server::needs::{NewTlsSite, Redirect};
 use crate::web_server::sites::{Address, HTTP_PORT, Layout, Site};
 use crate::web_server::tree::{Node, stored};
+use crate::web_server::wanted::Pair;
 
-const HOST_VARIABLES: [&str; 6] = [
-    "$host",
-    "${host}",
-    "$server_name",
-    "${server_name}",
-    "$http_host",
-    "${http_host}",
-];
+const PROTOCOLS: &str = "ssl_protocols TLSv1.2 TLSv1.3;";
+const CIPHERS: &str = "ssl_ciphers ECDHE+AESGCM:ECDHE+CHACHA20;";
+/// What the packages of Debian and Ubuntu have in `nginx.conf`. No operator has chosen it.
+const PACKAGED_PROTOCOLS: [&str; 4] = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
+const SERVER_NAME_VARIABLE: &str = r"\$server_name\b|\$\{server_name\}";
 
-pub(in crate::web_server) struct Nginx;
+#[derive(Default)]
+pub(in crate::web_server) struct Nginx {
+    pub http2: Http2,
+}
 
 impl Dialect for Nginx {
+    fn prepare(&self, _: &mut Draft, _: Kind, _: &[Job]) -> Result<(), Problem> {
+        Ok(())
+    }
+
     fn add_route(&self, editor: &mut Editor<'_>, site: &Site) {
-        editor.at_top(&site.node, route_lines(editor));
+        editor.at_top(&site.node, route_lines(&editor.wanted.webroot));
     }
 
     fn add_plain_site(&self, editor: &mut Editor<'_>, beside: &Site, names: &[Identifier]) {
@@ -33,95 +48,276 @@ impl Dialect for Nginx {
         }
         lines.dedup();
         lines.push(name_line(names));
-        lines.extend(route_lines(editor));
+        lines.extend(route_lines(&editor.wanted.webroot));
         lines.push("location / { return 301 https://$host$request_uri; }".into());
 
         let indent = editor.indent_of(&beside.node) + INDENT;
         editor.after(&beside.node, server_block(indented(&indent, &lines)));
     }
 
-    fn load_tls_module(&self, _: &mut Editor<'_>) -> Result<(), Problem> {
-        Ok(())
-    }
-
-    fn open_tls_port(&self, _: &mut Editor<'_>) {}
-
-    fn add_tls(
-        &self,
-        editor: &mut Editor<'_>,
-        site: &Site,
-        names: &[Identifier],
-        addresses: &[Address],
-    ) {
+    fn add_tls(&self, editor: &mut Editor<'_>, site: &Site, tls: &NewTlsSite, sharing: Sharing) {
+        let layout = editor.layout;
         let mut lines = Vec::new();
-        for address in addresses {
+        for address in &tls.addresses {
             keep_default(editor, site, address);
-            lines.push(tls_listen_line(editor.layout, site, address));
+            lines.push(self.tls_listen_line(editor, site, address));
         }
+        lines.extend(self.settings(editor, site));
 
-        // A block without `listen` would lose its implied port 80 to ours.
-        let loops = self_redirects(&site.node, names);
-        let can_serve_both =
-            has_only(site, names) && loops.is_empty() && !site.has_tls() && site.node.has("listen");
-        if can_serve_both {
-            lines.extend(pair_lines(editor));
-            editor.substitute(site, &is_pair_line, lines);
+        let loops = self_redirects(site, &tls.names);
+        let earlier = editor.earlier.copy_for(&tls.names);
+        let needs_copy = !editor.wanted.covers_all(&site.names)
+            || !loops.is_empty()
+            || site.has_tls()
+            || sharing == Sharing::WithAnother
+            || earlier.is_some_and(|copy| copy.has_more_than(layout, site));
+        if needs_copy {
+            let copy = copy(editor, site, &tls.names, lines, &loops);
+            editor.after(&site.node, copy);
             return;
         }
 
-        lines.push(name_line(names));
-        lines.extend(pair_lines(editor));
-        let is_dropped = |node: &Node| {
-            is_identity(node)
-                || editor.is_for_plain_http(node)
-                || loops.iter().any(|redirect| redirect.is(node))
-        };
-        let body = editor.copy_body(site, &lines, &is_dropped);
-        editor.after(&site.node, server_block(body));
+        if !site.node.has("listen") {
+            // The block would lose its implied port to ours.
+            lines.insert(0, format!("listen {HTTP_PORT};"));
+        }
+        lines.extend(pair_lines(&editor.pairs_for(site)));
+        editor.substitute(site, &is_pair_line, lines);
+        add_missing_names(editor, site, &tls.names);
     }
 
     fn replace_certificate(&self, editor: &mut Editor<'_>, site: &Site) {
-        editor.substitute(site, &is_pair_line, pair_lines(editor));
+        editor.substitute(site, &is_pair_line, pair_lines(&editor.pairs_for(site)));
     }
 
-    fn split(
-        &self,
-        editor: &mut Editor<'_>,
-        site: &Site,
-        names: &[Identifier],
-    ) -> Result<(), SplitError> {
-        let mut lines: Vec<_> = site.node.all("listen").map(copied_listen_line).collect();
-        lines.push(name_line(names));
-        lines.extend(pair_lines(editor));
-        let body = editor.copy_body(site, &lines, &is_identity);
-        editor.after(&site.node, server_block(body));
+    /// Of two blocks with the same name, nginx takes the first.
+    fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) {
+        let layout = editor.layout;
+        let is_tls = |node: &&Node| match listen(node) {
+            Some(listen) => layout
+                .groups
+                .get(&listen.address)
+                .is_some_and(|group| group.listen.is_tls),
+            None => node.has_arg("ssl") || node.has_arg("quic"),
+        };
+        let listens = site.node.all("listen").filter(is_tls);
+        let copy = copy(
+            editor,
+            site,
+            names,
+            listens.map(copied_listen_line).collect(),
+            &[],
+        );
 
-        for node in site.node.all("server_name") {
-            let remaining = remaining_names(node, names);
-            if remaining == node.args {
-                continue;
-            }
-            let mut lines = Vec::new();
-            if !remaining.is_empty() {
-                lines.push(name_line(remaining.iter().map(|name| quoted(name))));
-            }
-            editor.replace(node, lines);
-        }
-        Ok(())
-    }
-
-    fn add_redirect(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier], port: u16) {
-        let condition = format!("if ($certkeeper_origin ~ \"^http://({})$\")", any_of(names));
-        if editor.layout.files.text_of(&site.node).contains(&condition) {
+        if !site.identifiers().iter().any(|name| names.contains(name)) {
+            // An exact name wins over a wildcard or an expression, wherever it stands.
+            editor.after(&site.node, copy);
             return;
         }
 
-        let port = port_suffix(port);
-        let lines = vec![
-            "set $certkeeper_origin $scheme://$host;".into(),
-            format!("{condition} {{ return 301 https://$host{port}$request_uri; }}"),
+        editor.before(&site.node, copy);
+        for listen in &site.listens {
+            let group = &layout.groups[&listen.address];
+            if group.listen.is_tls && layout.sites[group.default].node.is(&site.node) {
+                mark_default(editor, &listen.address);
+            }
+        }
+    }
+
+    /// A test for equality leaves the captures of the `server_name` as they are.
+    fn redirect_lines(&self, _: &Layout, redirect: &Redirect, names: &[Identifier]) -> Vec<String> {
+        let port = redirect.plain_port;
+        let target = format!(
+            "https://$host{}$request_uri",
+            port_suffix(redirect.tls_port)
+        );
+        let mut lines = vec![
+            "set $certkeeper_origin $scheme://$host:$server_port;".into(),
+            "if ($http_x_forwarded_proto = https) { set $certkeeper_origin proxy; }".into(),
         ];
-        editor.at_top(&site.node, lines);
+
+        for name in names {
+            let test = match name {
+                _ if name.is_wildcard() => format!("~ \"^http://{}:{port}$\"", any_of([name])),
+                Identifier::Ip(ip) if ip.is_ipv6() => format!("= \"http://[{ip}]:{port}\""),
+                _ => format!("= \"http://{name}:{port}\""),
+            };
+            lines.push(format!(
+                "if ($certkeeper_origin {test}) {{ return 301 {target}; }}"
+            ));
+        }
+        lines
+    }
+}
+
+impl Nginx {
+    /// A new TLS address gets the socket options of the site's plain address on the same host.
+    fn tls_listen_line(&self, editor: &Editor<'_>, site: &Site, address: &Address) -> String {
+        let layout = editor.layout;
+        let mut options = vec!["ssl"];
+
+        // HTTP/2 is then an option of the address, and socket options may be given only once.
+        if let Some(group) = layout.groups.get(address) {
+            if group.listen.is_http2 || editor.earlier.mentions(" ssl http2") {
+                options.push("http2");
+            }
+            if editor.earlier.default_at.contains(address) && !group.listen.is_default {
+                options.push("default_server");
+            }
+            return format!("listen {} {};", spelled(address), options.join(" "));
+        }
+
+        if self.http2 == Http2::ListenOption && editor.earlier.allows(" ssl http2") {
+            options.push("http2");
+        }
+        let is_on_same_host =
+            |node: &&Node| listen(node).is_some_and(|plain| plain.address.host == address.host);
+        if let Some(plain) = site.node.all("listen").find(is_on_same_host) {
+            if plain.has_arg("ipv6only=off") && layout.sites.len() == 1 {
+                options.push("ipv6only=off");
+            }
+            if plain.has_arg("proxy_protocol") {
+                options.push("proxy_protocol");
+            }
+        }
+        format!("listen {} {};", spelled(address), options.join(" "))
+    }
+
+    /// A current set-up, as far as the operator has none.
+    fn settings(&self, editor: &Editor<'_>, site: &Site) -> Vec<String> {
+        let is_set = |name: &str| {
+            let inherited = editor
+                .layout
+                .root
+                .all("http")
+                .flat_map(|http| http.all(name));
+            site.node.has(name)
+                || inherited
+                    .into_iter()
+                    .any(|node| node.args != PACKAGED_PROTOCOLS)
+        };
+
+        let mut lines = Vec::new();
+        if self.http2 == Http2::Directive && !is_set("http2") {
+            lines.push("http2 on;");
+        }
+        if !is_set("ssl_protocols") && !is_set("ssl_ciphers") {
+            lines.extend([PROTOCOLS, CIPHERS]);
+        } else if !is_set("ssl_protocols") {
+            lines.push(PROTOCOLS);
+        } else if !is_set("ssl_ciphers") && !allows_old_protocols(editor.layout, site) {
+            lines.push(CIPHERS);
+        }
+        lines.retain(|line| editor.earlier.allows(line));
+        lines.into_iter().map(String::from).collect()
+    }
+}
+
+/// Our ciphers would turn those off.
+fn allows_old_protocols(layout: &Layout, site: &Site) -> bool {
+    let inherited = layout
+        .root
+        .all("http")
+        .flat_map(|http| http.all("ssl_protocols"));
+    let mut settings = site.node.all("ssl_protocols").chain(inherited);
+    settings
+        .next()
+        .is_some_and(|node| node.has_arg("TLSv1") || node.has_arg("TLSv1.1"))
+}
+
+/// A block that answers for `names` as `site` does. `head` has its addresses.
+fn copy(
+    editor: &mut Editor<'_>,
+    site: &Site,
+    names: &[Identifier],
+    mut head: Vec<String>,
+    loops: &[&Node],
+) -> Vec<String> {
+    let layout = editor.layout;
+    let first = site.names.first();
+    let first_name = first.and_then(|name| name.identifier());
+    let mut names = names.to_vec();
+    names.sort_by_key(|name| Some(name) != first_name.as_ref());
+
+    head.push(name_line(&names));
+    head.extend(pair_lines(&editor.pairs_for(site)));
+    head.extend(capture_lines(site, &names));
+
+    // `$server_name` is a block's first name, and the copy's is another.
+    let lost_name = first.filter(|first| {
+        !first.text.is_empty()
+            && !first.text.starts_with('~')
+            && names.first() != first_name.as_ref()
+    });
+    let variable = lost_name.and_then(|_| Regex::new(SERVER_NAME_VARIABLE).ok());
+    let is_reworded = |node: &Node| {
+        let mut args = node.args.iter();
+        variable
+            .as_ref()
+            .is_some_and(|variable| args.any(|arg| variable.is_match(arg)))
+    };
+    let is_dropped = |node: &Node| {
+        is_identity(node)
+            || stays_out_of_copies(layout, site, node)
+            || loops.iter().any(|redirect| redirect.is(node))
+    };
+
+    let rendering = Rendering {
+        is_dropped: &is_dropped,
+        is_reworded: &is_reworded,
+    };
+    let mut body = editor.body_of(site, &rendering);
+    if let (Some(variable), Some(name)) = (&variable, lost_name) {
+        body = variable
+            .replace_all(&body, NoExpand(&stored(&name.text)))
+            .into_owned();
+    }
+    server_block(editor.copy_of(site, &names, &head, &body))
+}
+
+/// A copy has plain names. These tests set the captures of the expressions that they matched.
+fn capture_lines(site: &Site, names: &[Identifier]) -> Vec<String> {
+    let (expressions, others): (Vec<_>, Vec<_>) = site
+        .names
+        .iter()
+        .partition(|name| name.text.starts_with('~'));
+
+    let mut lines = Vec::new();
+    for name in names.iter().map(ToString::to_string) {
+        if others.iter().any(|pattern| pattern.may_match(&name)) {
+            continue;
+        }
+        let matched = expressions.iter().find(|pattern| pattern.may_match(&name));
+        let Some(pattern) = matched.filter(|pattern| pattern.text.contains('(')) else {
+            continue;
+        };
+
+        let expression = pattern.text[1..]
+            .replace(r"\\", r"\\\\")
+            .replace('"', "\\\"");
+        let line = stored(&format!("if ($host ~* \"{expression}\") {{ }}"));
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+    lines
+}
+
+/// For a default site, which over TLS may not be the default. `$server_name` stays the first.
+fn add_missing_names(editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) {
+    let own = site.identifiers();
+    let missing: Vec<_> = names.iter().filter(|name| !covers(&own, name)).collect();
+    if missing.is_empty() {
+        return;
+    }
+
+    let mut directives = site.node.children.iter().rev();
+    match directives.find(|node| node.name == "server_name" || node.has("server_name")) {
+        Some(last) => editor.after(last, vec![name_line(missing)]),
+        None => editor.at_top(
+            &site.node,
+            vec![format!("server_name \"\" {};", spaced(missing))],
+        ),
     }
 }
 
@@ -133,26 +329,6 @@ fn name_line(names: impl IntoIterator<Item = impl ToString>) -> String {
     format!("server_name {};", spaced(names))
 }
 
-/// A new TLS address gets the socket options of the site's plain address on the same host.
-fn tls_listen_line(layout: &Layout, site: &Site, address: &Address) -> String {
-    let is_on_same_host =
-        |node: &&Node| listen(node).is_some_and(|plain| plain.address.host == address.host);
-
-    let mut options = String::from("ssl");
-    // Socket options may be given only once for an address.
-    if !layout.groups.contains_key(address)
-        && let Some(plain) = site.node.all("listen").find(is_on_same_host)
-    {
-        if plain.has_arg("ipv6only=off") && layout.sites.len() == 1 {
-            options.push_str(" ipv6only=off");
-        }
-        if plain.has_arg("proxy_protocol") {
-            options.push_str(" proxy_protocol");
-        }
-    }
-    format!("listen {} {options};", spelled(address))
-}
-
 /// A `listen` for a second block on the address, without what may be given only once.
 fn copied_listen_line(node: &Node) -> String {
     let may_repeat = |arg: &&String| ["ssl", "quic", "http2"].contains(&arg.as_str());
@@ -161,32 +337,12 @@ fn copied_listen_line(node: &Node) -> String {
     stored(&format!("listen {};", spaced(address.chain(options))))
 }
 
-/// The arguments of a `server_name` without the moved names.
-fn remaining_names(node: &Node, moved: &[Identifier]) -> Vec<String> {
-    let is_moved = |arg: &str| {
-        moved
-            .iter()
-            .any(|name| name.to_string().eq_ignore_ascii_case(arg))
-    };
-
-    let mut remaining = Vec::new();
-    for arg in node.args.iter().filter(|arg| !is_moved(arg)) {
-        // `.example.org` stands for `example.org` and `*.example.org`.
-        if arg.strip_prefix('.').is_some_and(is_moved) {
-            remaining.push(format!("*{arg}"));
-        } else {
-            remaining.push(arg.clone());
-        }
-    }
-    remaining
-}
-
 /// A `rewrite` at the top of a `server` runs before its `return`s and `if`s, and `^~` wins over
 /// regular expressions.
 ///
 /// Only a token of ours is taken, so another ACME client on the same site goes on working.
-fn route_lines(editor: &Editor<'_>) -> Vec<String> {
-    let webroot = path_text(&editor.wanted.webroot);
+pub(in crate::web_server) fn route_lines(webroot: &Path) -> Vec<String> {
+    let webroot = path_text(webroot);
     let access = "satisfy any; allow all; default_type text/plain;";
     vec![
         format!("if (-f \"{webroot}$uri\") {{ rewrite ^ /.certkeeper$uri last; }}"),
@@ -194,14 +350,16 @@ fn route_lines(editor: &Editor<'_>) -> Vec<String> {
     ]
 }
 
-fn pair_lines(editor: &Editor<'_>) -> Vec<String> {
-    vec![
-        format!(
+pub(in crate::web_server) fn pair_lines(pairs: &[Pair]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for pair in pairs {
+        lines.push(format!(
             "ssl_certificate \"{}\";",
-            path_text(&editor.wanted.fullchain)
-        ),
-        format!("ssl_certificate_key \"{}\";", path_text(&editor.wanted.key)),
-    ]
+            path_text(&pair.fullchain)
+        ));
+        lines.push(format!("ssl_certificate_key \"{}\";", path_text(&pair.key)));
+    }
+    lines
 }
 
 fn is_pair_line(node: &Node) -> bool {
@@ -217,77 +375,37 @@ fn is_identity(node: &Node) -> bool {
 /// before it.
 fn keep_default(editor: &mut Editor<'_>, site: &Site, address: &Address) {
     let layout = editor.layout;
-    let Some(group) = layout.groups.get(address) else {
-        return;
-    };
-    if group.listen.is_default || !layout.precedes_default(site, group) {
+    if let Some(group) = layout.groups.get(address)
+        && layout.precedes_default(site, group)
+        && !editor.earlier.default_at.contains(address)
+    {
+        mark_default(editor, address);
+    }
+}
+
+fn mark_default(editor: &mut Editor<'_>, address: &Address) {
+    let layout = editor.layout;
+    let group = &layout.groups[address];
+    if group.listen.is_default {
         return;
     }
 
     let is_on_address = |node: &&Node| listen(node).is_some_and(|found| found.address == *address);
     let default = &layout.sites[group.default].node;
-    if let Some(node) = default.all("listen").find(is_on_address) {
-        let line = stored(&format!("listen {} default_server;", spaced(&node.args)));
-        editor.shared(|editor| editor.replace(node, vec![line]));
+    let Some(node) = default.all("listen").find(is_on_address) else {
+        return;
+    };
+    let line = stored(&format!("listen {} default_server;", spaced(&node.args)));
+    if layout.files.is_shared(node) {
+        let what = format!(
+            "the site would become the default at {address}, in the place of the one at {}",
+            layout.place_of(group.default)
+        );
+        editor.refuse(Problem::new(what).with_fix("give that one a `listen … default_server`"));
     }
-}
-
-/// The redirects that would loop over TLS: those to the request's own host, or to one of `names`.
-fn self_redirects<'a>(block: &'a Node, names: &[Identifier]) -> Vec<&'a Node> {
-    let mut found = Vec::new();
-    for node in block.directives() {
-        match node.name.as_str() {
-            "return" | "rewrite" if is_self_redirect(node, names) => found.push(node),
-            // Under a test of the host, a redirect to a fixed name is for the site's other names.
-            "if" if tests_host(node) => found.extend(self_redirects(node, &[])),
-            "location" => {
-                let mut inner = self_redirects(node, names);
-                if node.args != ["/"] {
-                    inner.retain(|redirect| keeps_uri(redirect));
-                }
-                found.extend(inner);
-            }
-            _ => {}
-        }
-    }
-
-    // certbot ends a block that only redirects with `return 404`.
-    if block.name == "server" && !found.is_empty() {
-        found.extend(block.all("return").filter(|node| node.args == ["404"]));
-    }
-    found
-}
-
-fn is_self_redirect(node: &Node, names: &[Identifier]) -> bool {
-    let keeps_path = node.name == "return" || node.arg(1).contains('$');
-    keeps_path
-        && node
-            .args
-            .iter()
-            .any(|arg| leads_to_itself(arg, &HOST_VARIABLES, names))
-}
-
-fn tests_host(condition: &Node) -> bool {
-    let names_host = |arg: &String| HOST_VARIABLES.iter().any(|host| arg.contains(host));
-    condition.args.iter().any(names_host)
-}
-
-fn keeps_uri(node: &Node) -> bool {
-    node.args.iter().any(|arg| {
-        HOST_VARIABLES
-            .iter()
-            .any(|host| arg.contains(&format!("{host}$")))
-    })
+    editor.shared(|editor| editor.replace(node, vec![line]));
 }
 
 fn spelled(address: &Address) -> String {
     stored(address.to_string().trim_start_matches("*:"))
-}
-
-fn quoted(arg: &str) -> String {
-    if arg.is_empty() || arg.contains([' ', ';', '{', '}', '"', '\'', '#']) {
-        stored(&format!("\"{}\"", arg.replace('"', "\\\"")))
-    } else {
-        stored(arg)
-    }
 }

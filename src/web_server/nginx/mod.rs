@@ -1,11 +1,14 @@
 //! nginx: its syntax, its sites, and the lines that we write for it.
 
+mod build;
 mod edit;
 mod load;
 mod parse;
+mod redirects;
 mod sites;
 
-pub(super) use self::edit::Nginx;
-#[cfg(any(fuzzing, test))]
+pub(super) use self::build::Http2;
+pub(super) use self::edit::{Nginx, pair_lines, route_lines};
 pub(super) use self::parse::parse;
+pub(super) use self::redirects::self_redirects;
 pub(super) use self::sites::{listen, read};

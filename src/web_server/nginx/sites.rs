@@ -50,9 +50,10 @@ fn site(server: &Node, inherited: &[&Node], folder: &Path) -> Site {
     Site {
         node: server.clone(),
         listens: listens(server),
+        quic_listens: server.all("listen").filter_map(quic_listen).collect(),
         names: names.flat_map(|name| patterns(name)).collect(),
         certificates: paths("ssl_certificate"),
-        key: paths("ssl_certificate_key").into_iter().next(),
+        keys: paths("ssl_certificate_key"),
     }
 }
 
@@ -77,7 +78,21 @@ fn listens(server: &Node) -> Vec<Listen> {
 
 /// Reads a `listen` directive, if it is for TCP.
 pub(in crate::web_server) fn listen(node: &Node) -> Option<Listen> {
-    if node.arg(0).starts_with("unix:") || node.has_arg("quic") {
+    if node.has_arg("quic") || node.has_arg("udp") {
+        return None;
+    }
+    any_listen(node)
+}
+
+fn quic_listen(node: &Node) -> Option<Listen> {
+    if !node.has_arg("quic") {
+        return None;
+    }
+    any_listen(node)
+}
+
+fn any_listen(node: &Node) -> Option<Listen> {
+    if node.arg(0).starts_with("unix:") {
         return None;
     }
 
@@ -88,6 +103,7 @@ pub(in crate::web_server) fn listen(node: &Node) -> Option<Listen> {
         address,
         is_tls: node.has_arg("ssl"),
         is_default: node.has_arg("default_server") || node.has_arg("default"),
+        is_http2: node.has_arg("http2"),
         proxy_protocol: node.has_arg("proxy_protocol"),
     })
 }

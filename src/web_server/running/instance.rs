@@ -120,9 +120,9 @@ fn is_packaged(instance: &ServerInstance, is_booted: bool) -> bool {
 }
 
 fn is_debian_setting(variable: &str) -> bool {
-    const ENDINGS: [&str; 5] = ["_RUN_USER", "_RUN_GROUP", "_PID_FILE", "_DIR", "_CONFDIR"];
+    const SECRET_WORDS: [&str; 4] = ["PASS", "SECRET", "TOKEN", "KEY"];
 
-    variable.starts_with("APACHE_") && ENDINGS.iter().any(|ending| variable.ends_with(ending))
+    variable.starts_with("APACHE_") && !SECRET_WORDS.iter().any(|word| variable.contains(word))
 }
 
 fn usual_pid_files(server: WebServer) -> impl Iterator<Item = PathBuf> {

@@ -2,6 +2,12 @@
 
 mod apache_shapes;
 mod commands;
+mod daily;
+mod generated;
+mod large;
 mod nginx_shapes;
+mod removal;
+mod rhel;
 pub mod scene;
+mod served;
 pub mod stock;

@@ -1,5 +1,4 @@
-//! Editing a web server's config in step with the owner of the state, as `attach`, `add` and
-//! `import` do.
+//! What the owner of the state does before `attach`, `add` or `import` edits a web server's config.
 
 use super::Invocation;
 use crate::command::{CommandError, Request};
@@ -7,24 +6,22 @@ use crate::config::{Certificate, Config};
 use crate::jobs::deliver::sites::StandIn;
 use crate::model::{CertificateName, Revision};
 use crate::store::files::StateDir;
-use crate::web_server::{self, Options, Report};
+use crate::web_server;
 
-/// Has the owner write the files that the edits will name, and then edits.
-pub async fn prepare_and_attach(
+/// Has the owner write the files that the edits will name: the webroot, and those of `names`.
+pub async fn prepare(
     invocation: &Invocation,
     config: &Config,
     names: &[CertificateName],
-    options: Options,
-) -> Result<Report, CommandError> {
-    // A challenge route names only the webroot, which is always prepared.
-    let with_files = if options.route_only { &[] } else { names };
-    let request = prepare_request(config, with_files);
-
-    let prepared = invocation.ask(request).await?.unless_misuse()?;
+) -> Result<(), CommandError> {
+    let prepared = invocation
+        .ask(prepare_request(config, names))
+        .await?
+        .unless_misuse()?;
     for problem in &prepared.problems {
         invocation.console.warning(&problem.to_string());
     }
-    Ok(web_server::attach(config, names, options).await)
+    Ok(())
 }
 
 fn prepare_request(config: &Config, wanted: &[CertificateName]) -> Request {

@@ -1,0 +1,346 @@
+//! Asks the server itself what an edit has changed. No reader of configs knows every case.
+//!
+//! `questions` says what is asked, and what each answer must be. `client` asks, and `answer` tells
+//! a difference from what changes by itself.
+
+mod answer;
+mod client;
+mod questions;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
+
+use self::answer::Answer;
+use self::client::Client;
+pub(super) use self::client::{Endpoint, Question};
+pub(super) use self::questions::{Edited, as_host};
+use super::inspect::leaf_at;
+use crate::model::{CertificateName, Fingerprint, Problem};
+
+/// Few enough for a small server, which has its visitors too.
+const CONCURRENT_REQUESTS: usize = 8;
+/// The pauses before each try. The last lets a clock on the page move on.
+const PAUSES_IN_MILLISECONDS: [u64; 7] = [0, 0, 0, 0, 0, 300, 900];
+/// As many as a browser follows.
+const REDIRECT_LIMIT: usize = 20;
+
+/// What the server must answer after an edit. The default asks nothing.
+#[derive(Default)]
+pub(super) struct Proof {
+    checks: Vec<Check>,
+    client: Client,
+    /// Where a redirect is followed to: our own names, and only on this server.
+    endpoints: Vec<Endpoint>,
+}
+
+struct Check {
+    question: Question,
+    page: ExpectedPage,
+    /// The files of the certificates that may be served. With none, any that is as good as before.
+    certificates: Vec<PathBuf>,
+    /// Whose name it is.
+    owner: Option<CertificateName>,
+    /// The names of that certificate.
+    own_names: Vec<String>,
+}
+
+enum ExpectedPage {
+    AsBefore,
+    /// As this one was before the edit.
+    AsOverHttp(Question),
+    RedirectToHttps,
+    Any,
+}
+
+/// The answers from before the edit.
+#[derive(Default)]
+pub(super) struct Before {
+    answers: BTreeMap<Question, Answer>,
+    /// Those in our files, which a daemon may renew meanwhile.
+    leaves: BTreeMap<PathBuf, Fingerprint>,
+}
+
+pub(super) struct Difference {
+    pub owner: Option<CertificateName>,
+    pub problem: Problem,
+    pub kind: DifferenceKind,
+    /// The question, and the one whose answer it was held against.
+    question: Question,
+    reference: Option<Question>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DifferenceKind {
+    Page,
+    /// The server says that it gets too many requests.
+    Busy,
+    /// The edit is not in effect.
+    Certificate,
+}
+
+impl Check {
+    fn reference(&self) -> Option<&Question> {
+        match &self.page {
+            ExpectedPage::AsBefore => Some(&self.question),
+            ExpectedPage::AsOverHttp(plain) => Some(plain),
+            ExpectedPage::RedirectToHttps | ExpectedPage::Any => None,
+        }
+    }
+
+    fn difference(&self, kind: DifferenceKind, problem: Problem) -> Difference {
+        Difference {
+            owner: self.owner.clone(),
+            problem,
+            kind,
+            question: self.question.clone(),
+            reference: self.reference().cloned(),
+        }
+    }
+}
+
+impl Proof {
+    pub async fn ask_before(&self) -> Before {
+        let questions: BTreeSet<_> = self.checks.iter().filter_map(Check::reference).collect();
+        let asked = stream::iter(questions)
+            .map(async |question| (question.clone(), self.client.ask(question).await));
+        Before {
+            answers: asked.buffer_unordered(CONCURRENT_REQUESTS).collect().await,
+            leaves: self.leaves(),
+        }
+    }
+
+    pub async fn compare(&self, before: &Before) -> Vec<Difference> {
+        let leaves = self.leaves();
+        let judged = stream::iter(&self.checks).map(|check| self.judge(check, before, &leaves));
+        let verdicts: Vec<_> = judged.buffered(CONCURRENT_REQUESTS).collect().await;
+
+        // A limit on requests lets only some of ours through.
+        let place = |question: &Question| (question.name.clone(), question.endpoint.is_tls);
+        let passed = self
+            .checks
+            .iter()
+            .zip(&verdicts)
+            .filter(|(_, verdict)| verdict.is_none());
+        let passed: BTreeSet<_> = passed.map(|(check, _)| place(&check.question)).collect();
+
+        let mut differences: Vec<_> = verdicts.into_iter().flatten().collect();
+        differences.retain(|difference| {
+            difference.kind != DifferenceKind::Busy
+                || !passed.contains(&place(&difference.question))
+        });
+        differences
+    }
+
+    /// Once the edit is put back: whether a page is no longer what it was, even so. The server may
+    /// have loaded an edit of the operator's with ours.
+    pub async fn has_moved_on(&self, before: &Before, differences: &[Difference]) -> bool {
+        let references = differences
+            .iter()
+            .filter_map(|difference| difference.reference.as_ref());
+        let asked = stream::iter(references).map(async |question| {
+            let now = self.client.ask(question).await;
+            before
+                .answers
+                .get(question)
+                .is_some_and(|old| !old.is_among(&[now]))
+        });
+        asked
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .any(async |has_changed| has_changed)
+            .await
+    }
+
+    fn leaves(&self) -> BTreeMap<PathBuf, Fingerprint> {
+        let paths: BTreeSet<_> = self
+            .checks
+            .iter()
+            .flat_map(|check| &check.certificates)
+            .collect();
+        let leaf = |path: &PathBuf| Some((path.clone(), leaf_at(path)?.fingerprint));
+        paths.into_iter().filter_map(leaf).collect()
+    }
+
+    async fn judge(
+        &self,
+        check: &Check,
+        before: &Before,
+        leaves: &BTreeMap<PathBuf, Fingerprint>,
+    ) -> Option<Difference> {
+        let old = check
+            .reference()
+            .and_then(|question| before.answers.get(question));
+        if old.is_some_and(Answer::is_silence) && check.certificates.is_empty() {
+            return None;
+        }
+        let known = |path| [leaves.get(path), before.leaves.get(path)];
+        let ours: Vec<_> = check
+            .certificates
+            .iter()
+            .flat_map(known)
+            .flatten()
+            .copied()
+            .collect();
+
+        let mut answers = Vec::new();
+        let mut difference = None;
+        for pause in PAUSES_IN_MILLISECONDS {
+            if pause > 0 {
+                sleep(Duration::from_millis(pause)).await;
+            }
+            let answer = self.client.ask(&check.question).await;
+            let has_timed_out = answer.has_timed_out();
+            answers.push(answer);
+
+            difference = match compare_certificate(check, old, &answers, &ours) {
+                None => Some(self.compare_page(check, old, &answers).await?),
+                found => found,
+            };
+            if has_timed_out && answers.len() > 1 {
+                break;
+            }
+        }
+        difference
+    }
+
+    async fn compare_page(
+        &self,
+        check: &Check,
+        old: Option<&Answer>,
+        answers: &[Answer],
+    ) -> Option<Difference> {
+        let question = &check.question;
+        let new = answers.last()?;
+        let problem = match (&check.page, old) {
+            (ExpectedPage::RedirectToHttps, _) => self.check_redirect(check, new).await?,
+            // Plain HTTP showed no page, so there is none to compare.
+            (ExpectedPage::AsOverHttp(plain), Some(old))
+                if old.upgrades(plain, &check.own_names) =>
+            {
+                if new.is_silence() {
+                    two_answers(question, "over HTTP", old, new)
+                } else {
+                    self.follow(check, new).await?.problem
+                }
+            }
+            (_, Some(old)) if old.is_among(answers) => return None,
+            (ExpectedPage::AsBefore, Some(old)) => two_answers(question, "before", old, new),
+            (_, Some(old)) => two_answers(question, "over HTTP", old, new),
+            (_, None) => return None,
+        };
+
+        let kind = if new.is_busy() {
+            DifferenceKind::Busy
+        } else {
+            DifferenceKind::Page
+        };
+        Some(check.difference(kind, problem))
+    }
+
+    async fn check_redirect(&self, check: &Check, answer: &Answer) -> Option<Problem> {
+        let question = &check.question;
+        if answer.is_elsewhere() {
+            return None;
+        }
+        if !answer.upgrades(question, &check.own_names) {
+            let what = format!("{question} does not redirect to HTTPS, and answers {answer}");
+            return Some(Problem::new(what));
+        }
+
+        // A loop within HTTPS is not the redirect's doing. Most are tests for cookies.
+        let dead_end = self.follow(check, answer).await?;
+        dead_end.is_through_http.then_some(dead_end.problem)
+    }
+
+    /// `None` if the redirects end at a page, or leave our names.
+    async fn follow(&self, check: &Check, first: &Answer) -> Option<DeadEnd> {
+        let mut visited = vec![check.question.clone()];
+        let mut next = self.next_hop(check, &check.question, first)?;
+
+        while !visited.contains(&next) && visited.len() <= REDIRECT_LIMIT {
+            let answer = self.client.ask(&next).await;
+            visited.push(next.clone());
+            next = self.next_hop(check, &next, &answer)?;
+        }
+
+        let cycle = visited.iter().skip_while(|question| **question != next);
+        let hops: Vec<_> = visited.iter().chain([&next]).map(Question::url).collect();
+        Some(DeadEnd {
+            is_through_http: cycle.into_iter().any(|question| !question.endpoint.is_tls),
+            problem: Problem::new(format!(
+                "{} answers differently: its redirects go round in a loop: {}",
+                check.question,
+                hops.join(" -> ")
+            )),
+        })
+    }
+
+    fn next_hop(&self, check: &Check, from: &Question, answer: &Answer) -> Option<Question> {
+        let url = answer.redirect_target(from)?;
+        let name = url.host_str()?.to_owned();
+        let is_there = |endpoint: &&Endpoint| {
+            endpoint.host == from.endpoint.host
+                && Some(endpoint.port) == url.port_or_known_default()
+                && endpoint.is_tls == (url.scheme() == "https")
+        };
+        if name != from.name && !check.own_names.contains(&name) {
+            return None;
+        }
+
+        Some(Question {
+            endpoint: self.endpoints.iter().find(is_there)?.clone(),
+            name,
+            path: url[url::Position::BeforePath..url::Position::AfterQuery].to_owned(),
+        })
+    }
+}
+
+struct DeadEnd {
+    problem: Problem,
+    is_through_http: bool,
+}
+
+fn compare_certificate(
+    check: &Check,
+    old: Option<&Answer>,
+    answers: &[Answer],
+    ours: &[Fingerprint],
+) -> Option<Difference> {
+    let question = &check.question;
+    let new = answers.last()?;
+    let leaf = new.leaf.as_ref()?;
+
+    if !ours.is_empty() && !ours.contains(&leaf.fingerprint) {
+        let what = format!("{question} is not served with the certificate that its site names");
+        return Some(check.difference(DifferenceKind::Certificate, Problem::new(what)));
+    }
+
+    let was_valid = old?.leaf.as_ref()?.is_for_name;
+    if ours.is_empty() && was_valid && !leaf.is_for_name {
+        let what =
+            format!("{question} answers differently: its certificate is no longer for its name");
+        return Some(check.difference(DifferenceKind::Page, Problem::new(what)));
+    }
+    None
+}
+
+fn two_answers(question: &Question, when: &str, old: &Answer, new: &Answer) -> Problem {
+    let [old, new] = old.contrast(new);
+    Problem::new(format!(
+        "{question} answers differently:\n  {when}: {old}\n  after the edit: {new}"
+    ))
+}
+
+/// Fails unless the page is exactly this text, or the address is not this host's.
+pub(super) async fn serves(question: &Question, text: &str) -> Result<(), Problem> {
+    let answer = Client::default().ask(question).await;
+    if answer.is_elsewhere() || answer.is_exactly(text) {
+        return Ok(());
+    }
+    Err(Problem::new(format!(
+        "a request for a test token got {answer}"
+    )))
+}
