@@ -84,7 +84,7 @@ impl Runner {
                 JobOutcome::Step(result)
             }
             Job::Inspect(certificates) => {
-                JobOutcome::Inspected(Box::pin(inspect(cx, certificates, hung)).await)
+                JobOutcome::Inspected(Box::pin(inspect(shared, certificates, hung)).await)
             }
             Job::Checks(certificates, urgency) => {
                 let config = self.handle.config();
@@ -280,10 +280,11 @@ async fn wait_for_place(
 
 /// Compares these certificates' records with their files, and stores what differs.
 async fn inspect(
-    cx: &Context,
+    shared: &Shared,
     certificates: Vec<Arc<ManagedCertificate>>,
     hung: &mut Vec<HungInspection>,
 ) -> Vec<(CertificateName, Inspected)> {
+    let cx = &shared.cx;
     // First, since a renamed section must take no step without its facts.
     let unrenamed = rename::inherit_each(cx, &certificates).await;
 
@@ -309,7 +310,7 @@ async fn inspect(
         match inspection {
             Inspection::Matches => results.push((name, Inspected::Done)),
             Inspection::Differs(finding) => writes.push(async move {
-                let result = reconcile(cx, subject, &finding).await;
+                let result = reconcile(shared, subject, &finding).await;
                 (name, result)
             }),
             Inspection::Failed(problem) => results.push((name, Inspected::Failed(problem))),
@@ -325,8 +326,21 @@ async fn inspect(
     results
 }
 
-async fn reconcile(cx: &Context, subject: &batch::Subject, finding: &Finding) -> Inspected {
-    match store_finding(cx, &subject.managed.name, &subject.record, finding).await {
+async fn reconcile(shared: &Shared, subject: &batch::Subject, finding: &Finding) -> Inspected {
+    let name = &subject.managed.name;
+    let storing = store_finding(&shared.cx, name, &subject.record, finding);
+
+    // While a slow store takes it, `status` must not go by a record that is known to be wrong.
+    let has_missed_revision =
+        finding.record.counter > subject.record.counter && !finding.repairs.is_empty();
+    let stored = if has_missed_revision {
+        let problem = Problem::new("the store is behind its files, and has yet to catch up");
+        shared.board.unchecked_during(name, problem, storing).await
+    } else {
+        storing.await
+    };
+
+    match stored {
         Ok(()) => Inspected::Done,
         Err(StoreError::Outdated) => Inspected::Outdated,
         Err(error) => Inspected::Failed(error.into()),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::window::Zone;
-use super::{Fingerprint, LeafId, RetryState, Search, Timestamp};
+use super::{Fingerprint, Identifier, LeafId, RetryState, Search, Timestamp};
 
 /// Names one target of a certificate. As a string, it is the key of that target's [`Delivery`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -156,6 +156,9 @@ pub struct Delivery {
     /// A name has been added since it got that certificate.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lacks_names: bool,
+    /// The optional names that have come back since it got that certificate.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lacks_optional: Vec<Identifier>,
     /// That certificate came without its issuer, and a later one has made up for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub lacks_issuer: bool,

@@ -231,15 +231,23 @@ impl Record {
             .map_or(&[], |current| &current.request.names)
     }
 
-    /// An optional name that comes back was not missed.
+    /// An optional name that comes back was not missed, unless it is made a required one later.
     fn note_added_names(&mut self, next: &Issued) {
-        let is_added = |name: &Identifier| {
-            !self.current_names().contains(name) && !self.omitted.contains_key(name)
-        };
-        if self.current.is_some() && next.request.names.iter().any(is_added) {
-            for delivery in self.deliveries.values_mut() {
-                delivery.lacks_names = true;
-            }
+        if self.current.is_none() {
+            return;
+        }
+
+        let names = next.request.names.iter();
+        let added = names.filter(|name| !self.current_names().contains(name));
+        let (returned, new): (Vec<_>, Vec<_>) = added
+            .cloned()
+            .partition(|name| self.omitted.contains_key(name));
+        for delivery in self.deliveries.values_mut() {
+            delivery.lacks_names |= !new.is_empty();
+            delivery
+                .lacks_optional
+                .retain(|name| !returned.contains(name));
+            delivery.lacks_optional.extend(returned.iter().cloned());
         }
     }
 

@@ -1,7 +1,7 @@
 //! `attach`: edits a web server's config, so that its sites use our certificates.
 
 use super::{edits, own_file};
-use crate::command::{CommandError, CommandOutcome, Console, Exit, Request};
+use crate::command::{CommandError, Console, Exit, Request};
 use crate::config::Config;
 use crate::daemon::owner::invocation::{Invocation, sites};
 use crate::model::{CertificateName, Problem, text};
@@ -55,11 +55,12 @@ pub async fn attach(invocation: &Invocation, options: AttachOptions) -> Result<E
     }
 
     // So that `status` says at once that the sites use them.
-    let delivered = invocation.ask(Request::Deliver { names }).await?;
+    let advice = advice_for_unissued(&config, &names);
+    invocation.ask(Request::Deliver { names }).await?;
     if report.edited.is_empty() && report.deferred.is_empty() {
         console.say("Already attached; nothing was changed.");
     }
-    if let Some(advice) = advice_for_unissued(&delivered) {
+    if let Some(advice) = advice {
         console.say(advice);
     }
     Ok(Exit::Success)
@@ -150,13 +151,9 @@ fn all_with_web_server(config: &Config) -> Result<Vec<CertificateName>, Problem>
     Ok(names)
 }
 
-fn advice_for_unissued(outcome: &CommandOutcome) -> Option<String> {
-    let unissued: Vec<_> = outcome
-        .certificates()
-        .iter()
-        .filter(|health| health.serial.is_none())
-        .map(|health| &health.name)
-        .collect();
+fn advice_for_unissued(config: &Config, names: &[CertificateName]) -> Option<String> {
+    let mut unissued = names.to_vec();
+    unissued.retain(|name| !sites::is_issued(config, name));
     if unissued.is_empty() {
         return None;
     }

@@ -116,9 +116,11 @@ impl<'a> Editor<'a> {
         if !node.is_expanded {
             return;
         }
+        let files = &self.layout.files;
         let what = format!(
-            "its site is made by the macro at {}, and certkeeper edits no macro",
-            self.layout.files.place_of(node)
+            "its site is made by the macro {} ({}), and certkeeper edits no macro",
+            files.macro_around(node).unwrap_or_default(),
+            files.place_of(node)
         );
         let fix = "write this site out in a <VirtualHost> of its own, or give the macro the lines \
                    that `attach --print` shows";
@@ -191,7 +193,8 @@ impl<'a> Editor<'a> {
         {
             at = region.span.end;
         }
-        self.push(block, at..at, lines, self.inner_indent(block));
+        let indent = self.inner_indent(block);
+        self.push(block, at..at, indented(&indent, &lines), indent);
     }
 
     pub fn at_end_of_main_file(&mut self, lines: Vec<String>) {

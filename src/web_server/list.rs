@@ -145,14 +145,15 @@ fn add_command(layout: &Layout, names: &[Identifier], config: Option<&Config>) -
     ))
 }
 
-/// The first domain is the certificate's name too.
+/// It is named after its first domain.
 fn new_certificate_command(
     layout: &Layout,
     names: &[Identifier],
     config: Option<&Config>,
 ) -> String {
+    let name = spaced(names.first());
     let mut command = format!(
-        "certkeeper add {} --{}",
+        "certkeeper add {name} {} --{}",
         spaced(names),
         layout.server.name()
     );

@@ -227,6 +227,15 @@ impl Files {
         &self.sources[node.file].text[node.span.clone()]
     }
 
+    /// The name of the macro whose body has the node.
+    pub fn macro_around(&self, node: &Node) -> Option<String> {
+        let mut definitions = self.macro_uses.keys();
+        let (file, span) = definitions
+            .find(|(file, span)| *file == node.file && span.contains(&node.span.start))?;
+        let mut words = self.sources[*file].text[span.clone()].split_ascii_whitespace();
+        Some(decoded(words.nth(1)?))
+    }
+
     /// Whether the server reads the node's text more than once, so that an edit of it would show
     /// in other places too.
     pub fn is_shared(&self, node: &Node) -> bool {

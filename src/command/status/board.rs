@@ -271,6 +271,29 @@ impl Board {
         }
     }
 
+    /// A problem that is posted already, or meanwhile, stays.
+    pub async fn unchecked_during<T>(
+        &self,
+        name: &CertificateName,
+        problem: Problem,
+        work: impl Future<Output = T>,
+    ) -> T {
+        self.notices.send_modify(|notices| {
+            notices
+                .unchecked
+                .entry(name.clone())
+                .or_insert_with(|| problem.clone());
+        });
+        let result = work.await;
+
+        self.notices.send_modify(|notices| {
+            if notices.unchecked.get(name) == Some(&problem) {
+                notices.unchecked.remove(name);
+            }
+        });
+        result
+    }
+
     /// Sets or clears an entry of one table. Returns the problem if it is news.
     fn post<K: Ord + Clone>(
         &self,

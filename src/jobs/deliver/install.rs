@@ -72,7 +72,8 @@ async fn install(
     }
 
     let (stamp, leaf) = match write_folder(cx, certificate, &record).await {
-        Ok(written) => written,
+        Ok(Some(written)) => written,
+        Ok(None) => return inspector::reconcile_one(cx, managed).await,
         Err(problem) => {
             record_failure(cx, name, pending, &problem).await?;
             // The cause may be a key that is lost, which no retry would fix.
@@ -109,12 +110,13 @@ async fn has_unknown_revision(cx: &Context, folder: Folder, counter: Revision) -
     highest.is_ok_and(|highest| highest > counter)
 }
 
-/// Returns the stamp of the files as they were left, and the certificate that they hold.
+/// Returns the stamp of the files as they were left, and the certificate that they hold. `None` if
+/// the first revision has overtaken the placeholder.
 async fn write_folder(
     cx: &Context,
     certificate: &Arc<Certificate>,
     record: &Arc<Record>,
-) -> Result<(Option<Fingerprint>, Option<LeafId>), Problem> {
+) -> Result<Option<(Option<Fingerprint>, Option<LeafId>)>, Problem> {
     let now = cx.now();
     let folder = cx.state.folder(&certificate.name);
     let certificate = certificate.clone();
@@ -126,7 +128,7 @@ async fn write_folder(
     cx.write_blocking(move || {
         if record.current.is_none() {
             if folder.highest_revision()? > record.counter {
-                return Err(Problem::new("a revision has overtaken the placeholder"));
+                return Ok(None);
             }
             ensure_placeholder(&folder, &certificate, now)?;
         }
@@ -134,7 +136,7 @@ async fn write_folder(
         let leaf = folder
             .installed_chain()
             .map(|chain| LeafId::of(&chain.leaf().der));
-        Ok((folder.lasting_stamp(), leaf))
+        Ok(Some((folder.lasting_stamp(), leaf)))
     })
     .await
 }

@@ -1,14 +1,15 @@
 //! The jobs that tell those who use a certificate: its deploy hooks, and its services.
 
+use std::slice;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use super::{record_failure, sites};
+use super::{mark_pending, record_failure, sites};
 use crate::delivery::target::{Batch, ReloadTarget, Reloaded, Renewal};
 use crate::delivery::{hook_targets, reload_target};
 use crate::jobs::{Context, Control, JobError};
-use crate::model::{CertificateName, Problem, Record, RetryState, Service, text};
+use crate::model::{CertificateName, Problem, Record, RetryState, Service, TargetId, text};
 use crate::plan::Next;
 use crate::plan::certificate_set::ManagedCertificate;
 use crate::plan::delivery::change::{self, Delivered, FailedDelivery};
@@ -54,7 +55,9 @@ pub async fn hook(
 
     // A crash in the hook should not cost the record that the files are in place.
     cx.store.flush().await?;
-    if let Err(problem) = cx.effects.hook(&*hook, renewal).await {
+    let ran = cx.effects.hook(&*hook, renewal).await;
+    repeat_for_successor(cx, name, &pending.target).await?;
+    if let Err(problem) = ran {
         return Ok(record_failure(cx, name, &pending, &problem).await?);
     }
 
@@ -67,6 +70,23 @@ pub async fn hook(
             change::delivered(draft, &done);
         })
         .await?;
+    Ok(())
+}
+
+/// A hook that outlasts its section's rename may have undone the work of the successor's.
+async fn repeat_for_successor(
+    cx: &Context,
+    name: &CertificateName,
+    hook: &TargetId,
+) -> Result<(), StoreError> {
+    let mut seen = vec![name.clone()];
+    while let Some(last) = seen.last()
+        && let Some(successor) = cx.store.record(last).owned.renamed_to.clone()
+        && !seen.contains(&successor)
+    {
+        mark_pending(cx, &successor, slice::from_ref(hook)).await?;
+        seen.push(successor);
+    }
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::Certificate;
-use crate::model::{Record, Service};
+use crate::model::{Identifier, Record, Service};
 use crate::plan::Declaration;
 
 /// Forgets what has left the config, but not the files that it left behind.
@@ -26,10 +26,21 @@ pub fn reconcile(record: &mut Record, certificate: &Certificate, declaration: &D
         record.next_key = None;
     }
 
+    note_required_names(record, certificate);
     update_to_do(record, certificate);
     update_kept_services(record, certificate);
     update_web_servers(record, certificate);
     forget_undeclared_targets(record, declaration);
+}
+
+/// A target that has done without an optional name misses it once it is required.
+fn note_required_names(record: &mut Record, certificate: &Certificate) {
+    let is_required = |name: &Identifier| {
+        certificate.request.names.contains(name) && !certificate.optional.contains(name)
+    };
+    for delivery in record.deliveries.values_mut() {
+        delivery.lacks_names |= delivery.lacks_optional.iter().any(is_required);
+    }
 }
 
 /// The services that the ledger needs a copy of: they are reloaded when an output is deleted on
@@ -115,6 +126,20 @@ mod tests {
 
             assert_eq!(record.deliveries.contains_key(&target), is_kept, "{target}");
             assert_eq!(record.owned.outputs.len(), 2);
+        }
+    }
+
+    #[test]
+    fn a_target_misses_an_optional_name_once_that_is_required() {
+        for (keys, is_missed) in [("optional = true", false), ("", true)] {
+            let web = declared(keys);
+            let mut record = installed(&web.declaration, 1);
+            let files = record.deliveries.entry(TargetId::Files).or_default();
+            files.lacks_optional = web.certificate.request.names.clone();
+
+            reconcile(&mut record, &web.certificate, &web.declaration);
+
+            assert_eq!(record.deliveries[&TargetId::Files].lacks_names, is_missed);
         }
     }
 

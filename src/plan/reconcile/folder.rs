@@ -123,6 +123,7 @@ pub fn reconcile(
         record.counter = found.highest;
         record.changed_at = now;
         record.forget_holdings();
+        forget_outputs(record);
     }
     repairs.extend(note_key(record, found.has_key, found.current));
     record.forced |= found.has_compromised_key;
@@ -158,6 +159,16 @@ pub fn reconcile(
         }
     }
     repairs
+}
+
+/// The revisions that the store has missed may have ended with the certificate that it knows, as
+/// after a rollback. An output may still hold one of the others.
+fn forget_outputs(record: &mut Record) {
+    for (target, delivery) in &mut record.deliveries {
+        if matches!(target, TargetId::Output(_)) {
+            delivery.done = None;
+        }
+    }
 }
 
 fn current_fingerprint(record: &Record) -> Option<Fingerprint> {

@@ -198,7 +198,9 @@ fn condition<'a>(
     ];
 
     for port in other_ports(layout, redirect) {
+        // A subrequest has lost the port of its `Host` header.
         tests.push(format!("%{{SERVER_PORT}} != '{port}'"));
+        tests.push(format!("req_novary('Host') !~ /:{port}$/"));
     }
     tests.join(" && ")
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 use url::Url;
 
 use super::client::Question;
 use crate::model::{Fingerprint, text};
 use crate::pki::{Leaf, covers};
 
-/// These tell of the connection, the moment or the scheme, and not of the page.
-const IGNORED_HEADERS: [&str; 14] = [
+/// These tell of the server, the connection, the moment or the scheme, and not of the page.
+const IGNORED_HEADERS: [&str; 16] = [
     "age",
     "alt-svc",
     "connection",
@@ -22,10 +22,12 @@ const IGNORED_HEADERS: [&str; 14] = [
     "expires",
     "keep-alive",
     "last-modified",
+    "server",
     "set-cookie",
     "strict-transport-security",
     "transfer-encoding",
     "upgrade",
+    "vary",
 ];
 /// Half of what is read, so that the cut falls at the same word however the scheme is spelled.
 const COMPARED_CHARACTERS: usize = 32 << 10;
@@ -191,12 +193,18 @@ impl Page {
                 // In a header, a number is mostly a time or a count.
                 value.retain(|next| !next.is_ascii_digit());
             }
-            if !IGNORED_HEADERS.contains(&name.as_str()) && name != header::VARY {
+            if !IGNORED_HEADERS.contains(&name.as_str()) {
                 kept.entry(name.to_string()).or_default().push_str(&value);
             }
         }
 
-        let shown = String::from_utf8_lossy(body);
+        // A module that we load may add its name to the server's, which error pages show.
+        let mut shown = String::from_utf8_lossy(body).into_owned();
+        if let Some(Ok(server)) = headers.get(header::SERVER).map(HeaderValue::to_str)
+            && server.starts_with("Apache/")
+        {
+            shown = shown.replace(server, "Apache");
+        }
         let text: String = without_scheme(&shown, ports)
             .chars()
             .take(COMPARED_CHARACTERS)

@@ -245,7 +245,10 @@ impl Proof {
         if answer.is_elsewhere() {
             return None;
         }
-        if !answer.upgrades(question, &check.own_names) {
+        let keeps_path = answer
+            .redirect_target(question)
+            .is_some_and(|url| url.path() == question.path);
+        if !answer.upgrades(question, &check.own_names) || !keeps_path {
             let what = format!("{question} does not redirect to HTTPS, and answers {answer}");
             return Some(Problem::new(what));
         }

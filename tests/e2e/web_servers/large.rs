@@ -10,11 +10,19 @@ const SITES: u32 = 100;
 const DENIED_ADDRESSES: u32 = 10_000;
 const MEMORY_LIMIT_KIB: u64 = 100 << 10;
 
+/// Without the program's own code, which in a debug build is most of it.
 fn peak_memory_kib(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM:"));
-    let number = line.unwrap().split_whitespace().nth(1);
-    number.unwrap().parse().unwrap()
+    let field = |name: &str| -> u64 {
+        let line = status.lines().find(|line| line.starts_with(name));
+        line.unwrap()
+            .split_whitespace()
+            .nth(1)
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    field("VmHWM:") - field("RssFile:")
 }
 
 fn deny_line(number: u32) -> String {

@@ -50,7 +50,7 @@ fn stand_in(config: &Config, certificate: &Certificate) -> Option<StandIn> {
     })
 }
 
-fn is_issued(config: &Config, name: &CertificateName) -> bool {
+pub fn is_issued(config: &Config, name: &CertificateName) -> bool {
     let folder = StateDir::new(&config.state_dir).folder(name);
     let revisions = folder.revisions().unwrap_or_default();
     revisions

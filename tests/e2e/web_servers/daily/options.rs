@@ -23,7 +23,7 @@ fn a_dry_run_changes_and_orders_nothing(scene @ Scene { stock, host, ca }: &Scen
         .expect_text("[certificate.web]")
         .expect_text("redirect = true")
         .expect_text("\n+++ /etc/")
-        .expect_text("certs/web/privkey.pem");
+        .expect_text("certs/web/current/privkey.pem");
     host.run(&["add", &format!("--{}", stock.name()), "--all", "--dry-run"])
         .expect_success()
         .expect_text(&format!("certs/{NAME}/privkey.pem"));

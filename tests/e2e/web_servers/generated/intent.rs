@@ -109,7 +109,9 @@ fn require(is_met: bool, rule: &'static str) -> Verdict {
 /// Whether `page` is a permanent redirect to the same name and path over HTTPS.
 fn is_upgrade(target: &Target, page: &Page) -> bool {
     let secure = format!("https://{}{}", target.name, target.path);
-    [301, 308].contains(&page.status) && page.location == Some(secure)
+    // The case of an escape's digits means nothing (RFC 3986, section 2.1).
+    let location = page.location.as_ref().map(|url| url.replace("%3f", "%3F"));
+    [301, 308].contains(&page.status) && location == Some(secure)
 }
 
 fn is_same_page(was: &Page, now: &Page) -> bool {

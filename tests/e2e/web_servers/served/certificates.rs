@@ -121,7 +121,7 @@ fn a_separate_quic_block_is_repointed() {
 
         let (_, edit) = diff.split_once("quic.conf").expect("no edit of quic.conf");
         for file in ["fullchain.pem", "privkey.pem"] {
-            let path = scene.host.file("web", file).display().to_string();
+            let path = format!("/certs/web/current/{file}");
             let adds_path = |line: &str| line.starts_with('+') && line.contains(&path);
             assert!(edit.lines().any(adds_path), "{diff}");
         }

@@ -106,10 +106,15 @@ fn a_rule_that_is_added_to_the_original_is_reported_until_attach_copies_it() {
         replace(&file, plain, &format!("{plain}{DENY_PAGE}"));
         restart(scene.stock);
 
-        for command in ["status", "doctor", "sites"] {
+        let resolver = scene.ca.dns.address.to_string();
+        for command in [
+            &["status"][..],
+            &["doctor", "--resolver", &resolver],
+            &["sites"],
+        ] {
             scene
                 .host
-                .run(&[command])
+                .run(command)
                 .expect_success()
                 .expect_text(note)
                 .expect_text("certkeeper attach web");
