@@ -48,7 +48,8 @@ pub async fn store_new(
     }
 
     if let Some(fleet) = job.cx.fleet.seen(job.managed) {
-        issued.rank_after(record.current.iter().chain(fleet.document.issued()));
+        let replaced = outcome::replaced_in_fleet(&issued, &record, fleet.document.issued());
+        issued.rank_after(record.current.iter().chain(replaced));
     }
     store(job, issued, chain).await
 }

@@ -2,7 +2,7 @@
 
 use super::progress::OrderProgress;
 use crate::model::order::{IssuerError, IssuerErrorKind};
-use crate::model::{Issued, Timestamp};
+use crate::model::{Issued, Record, Timestamp};
 use crate::plan::backoff::Cost;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,6 +107,23 @@ pub fn obtained_at(downloaded: &Issued, finalized_at: Option<Timestamp>) -> Time
     finalized_at.filter(is_long_ago).unwrap_or(now)
 }
 
+/// The fleet's certificate, unless it began after the CA had made `new`. A host that was down may
+/// fetch an old order's certificate long after the fleet has renewed it.
+pub fn replaced_in_fleet<'a>(
+    new: &Issued,
+    record: &Record,
+    fleets: Option<&'a Issued>,
+) -> Option<&'a Issued> {
+    let attempt = record.attempt.as_deref();
+    let asked_at = attempt.and_then(|attempt| {
+        attempt
+            .finalized_at
+            .or(Some(attempt.order.as_ref()?.placed_at))
+    });
+    let made_at = asked_at.unwrap_or(new.obtained_at).max(new.not_before);
+    fleets.filter(|other| other.not_before <= made_at)
+}
+
 /// Why `new` must not take the place of `current` now. When our clock makes both look invalid, the
 /// clock is more likely to be wrong, and the new one is taken.
 pub fn untimely(new: &Issued, current: Option<&Issued>, now: Timestamp) -> Option<OrderOutcome> {
@@ -145,6 +162,24 @@ mod tests {
 
             let obtained_at = obtained_at(scene.current(), Some(start));
             assert_eq!(obtained_at, start + counts_from_day * DAY);
+        }
+    }
+
+    #[test]
+    fn an_old_order_does_not_replace_what_the_fleet_got_after_it() {
+        for (fleets_day, is_replaced) in [(0, true), (1, false)] {
+            let mut scene = Scene::new(90 * DAY, "");
+            let record = Record {
+                attempt: Some(Box::new(scene.placed_attempt())),
+                ..Record::default()
+            };
+            let start = scene.start;
+            let mut fleets = scene.current().clone();
+            fleets.not_before = start + fleets_day * DAY;
+            scene.current().obtained_at = start + 5 * DAY;
+
+            let replaced = replaced_in_fleet(scene.current(), &record, Some(&fleets));
+            assert_eq!(replaced.is_some(), is_replaced);
         }
     }
 
