@@ -8,12 +8,9 @@ use crate::web_server::Report;
 const KEPT_IN_DIFF: [char; 2] = ['\t', '\r'];
 
 pub(super) fn show(console: &dyn Console, report: &Report) -> Exit {
+    show_warnings(console, &report.recovered);
+
     let mut lines = Vec::new();
-    for server in &report.recovered {
-        lines.push(format!(
-            "Took back an interrupted edit of the config of {server}."
-        ));
-    }
     for path in &report.edited {
         lines.push(format!("Edited {}", text::path(path)));
     }
@@ -28,9 +25,7 @@ pub(super) fn show(console: &dyn Console, report: &Report) -> Exit {
     }
 
     console.print(&lines);
-    for warning in &report.warnings {
-        console.warning(&printable_lines(warning));
-    }
+    show_warnings(console, &report.warnings);
     show_problems(console, report);
     Exit::success_if(report.problems.is_empty())
 }
@@ -52,6 +47,12 @@ pub(super) fn print_diff(console: &dyn Console, diff: &str) {
         .map(printable_diff_line)
         .collect();
     console.print(&lines);
+}
+
+pub(super) fn show_warnings(console: &dyn Console, warnings: &[Problem]) {
+    for warning in warnings {
+        console.warning(&printable_lines(warning));
+    }
 }
 
 pub(super) fn show_problems(console: &dyn Console, report: &Report) {

@@ -1,5 +1,6 @@
 //! Writes a draft, and puts everything back unless the server takes it and answers as it should.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::journal::{Attached, Change, Journal, Unfinished};
 use super::plan::{Refusal, Refusals};
-use super::proof::{Difference, DifferenceKind, Proof};
+use super::proof::{Before, Difference, DifferenceKind, Proof};
 use super::running::Generation;
 use super::self_test::{self, PATIENCE, Routes};
 use super::tree;
@@ -19,6 +20,7 @@ use crate::delivery::target::{Batch, Reloaded};
 use crate::model::{CertificateName, Problem, Service, text};
 use crate::os::file::{self, At};
 use crate::os::process::{self, RunOptions};
+use crate::os::signals::Signals;
 use crate::store::files::StateDir;
 
 /// Long enough for another command to test and reload a large config, and to put it back.
@@ -28,6 +30,9 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RELOAD_FACTOR: u32 = 5;
 /// How long a server that has loaded its config may take to serve a token.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Lets a limit on requests forget ours, before those of the CA come.
+const LIMIT_PAUSE: Duration = Duration::from_secs(5);
 
 /// A server, and the certificates for which its config is edited.
 #[derive(Clone, Copy)]
@@ -43,6 +48,7 @@ pub(super) struct Server<'a> {
 pub(super) struct Transaction<'a> {
     server: Server<'a>,
     journal: &'a Journal,
+    pub was_interrupted: Cell<bool>,
     _lock: File,
 }
 
@@ -56,12 +62,13 @@ pub(super) struct PlannedEdit {
     pub proof: Proof,
     /// Whether the edit stays although a page differs.
     pub is_forced: bool,
+    pub precedes_order: bool,
 }
 
 /// What became of an edit that the server has loaded.
 enum Verdict {
-    /// With the differences that it is kept in spite of.
-    Kept(Vec<Difference>),
+    /// With what was not proved, or differs.
+    Kept(Vec<Problem>),
     PutBack(Vec<Difference>),
     /// It was put back, but the pages that it was held against were out of date.
     Undecided(Vec<Difference>),
@@ -74,16 +81,35 @@ impl<'a> Transaction<'a> {
             _lock: lock_folder(server.main.parent().unwrap_or(server.main)).await?,
             server,
             journal,
+            was_interrupted: Cell::new(false),
         })
     }
 
-    /// Undoes an edit that was interrupted. Returns whether there was one.
-    pub async fn recover(&self) -> Result<bool, Problem> {
+    /// Undoes an edit that was interrupted, and returns what to say of that.
+    pub async fn recover(&self) -> Result<Vec<Problem>, Problem> {
         let Some(unfinished) = self.journal.unfinished()? else {
-            return Ok(false);
+            return Ok(Vec::new());
         };
         self.take_back(&unfinished).await?;
-        Ok(true)
+
+        let mut notices = vec![Problem::new(format!(
+            "took back an interrupted edit of the config of {}",
+            self.server.kind
+        ))];
+        for change in &unfinished.changes {
+            if tree::read(&change.path).is_ok_and(|text| text != change.before) {
+                let what = format!(
+                    "{} was edited since, so it may keep lines of certkeeper's that were never proved",
+                    text::path(&change.path)
+                );
+                notices.push(
+                    Problem::new(what).with_fix(
+                        "check the site, or `detach` its certificate and `attach` it again",
+                    ),
+                );
+            }
+        }
+        Ok(notices)
     }
 
     pub async fn take_back(&self, edit: &Unfinished) -> Result<(), Problem> {
@@ -125,13 +151,7 @@ impl<'a> Transaction<'a> {
         }
 
         match verdict {
-            Verdict::Kept(differences) => {
-                let refusals = Difference::one_for_each_owner(differences);
-                Ok(refusals
-                    .into_iter()
-                    .map(|refusal| refusal.problem)
-                    .collect())
-            }
+            Verdict::Kept(warnings) => Ok(warnings),
             Verdict::PutBack(differences) | Verdict::Undecided(differences) => {
                 let may_force = differences.iter().all(Difference::may_be_kept);
                 let mut refusals = Difference::one_for_each_owner(differences);
@@ -143,6 +163,8 @@ impl<'a> Transaction<'a> {
 
     async fn prove(&self, edit: &PlannedEdit) -> Result<Verdict, Refusals> {
         let before = edit.proof.ask_before().await;
+        let mut signals = Signals::catch()
+            .map_err(|error| Problem::new(error).context("cannot catch signals"))?;
         let unfinished = self.enter(edit)?;
 
         let took = match self.write_and_test(edit).await {
@@ -152,16 +174,26 @@ impl<'a> Transaction<'a> {
                 return Err(self.failure(self.server.blame(error).await.into(), restored));
             }
         };
-        let differences = match self.load(edit, took).await {
-            Ok(Reloaded::Done) => edit.proof.compare(&before).await,
-            Ok(Reloaded::Stopped) => Vec::new(),
+        let compared = tokio::select! {
+            compared = self.load_and_compare(edit, took, &before) => compared,
+            _ = signals.next() => {
+                self.was_interrupted.set(true);
+                Err(Problem::new("interrupted").into())
+            }
+        };
+        let differences = match compared {
+            Ok(differences) => differences,
             Err(refusals) => return Err(self.failure(refusals, self.take_back(&unfinished).await)),
         };
 
         let is_kept = |difference: &Difference| edit.is_forced && difference.may_be_kept();
         if differences.iter().all(is_kept) {
             self.journal.clear_unfinished()?;
-            return Ok(Verdict::Kept(differences));
+            let kept = Difference::one_for_each_owner(differences).into_iter();
+            let warnings = kept
+                .map(|refusal| refusal.problem)
+                .chain(edit.proof.unproved(&before));
+            return Ok(Verdict::Kept(warnings.collect()));
         }
 
         if let Err(error) = self.take_back(&unfinished).await {
@@ -172,6 +204,23 @@ impl<'a> Transaction<'a> {
             return Ok(Verdict::Undecided(differences));
         }
         Ok(Verdict::PutBack(differences))
+    }
+
+    async fn load_and_compare(
+        &self,
+        edit: &PlannedEdit,
+        test_took: Duration,
+        before: &Before,
+    ) -> Result<Vec<Difference>, Refusals> {
+        if self.load(edit, test_took).await? == Reloaded::Stopped {
+            return Ok(Vec::new());
+        }
+
+        let differences = edit.proof.compare(before).await;
+        if edit.precedes_order && edit.proof.has_met_a_limit() {
+            sleep(LIMIT_PAUSE).await;
+        }
+        Ok(differences)
     }
 
     /// For a config that has our lines. The operator may have saved a name and not reloaded yet.
@@ -283,7 +332,18 @@ impl Difference {
     }
 }
 
-impl Server<'_> {
+impl<'a> Server<'a> {
+    /// For no certificate in particular.
+    pub fn new(config: &'a Config, kind: WebServer, service: &'a Service, main: &'a Path) -> Self {
+        Self {
+            config,
+            kind,
+            service,
+            main,
+            names: &[],
+        }
+    }
+
     /// Returns how long it took.
     async fn test(&self) -> Result<Duration, Problem> {
         let began = Instant::now();

@@ -2,6 +2,7 @@
 //!
 //! They block. Only commands call them, and a command's own engine ends with each request.
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use super::commit::{Server, Transaction};
@@ -50,8 +51,10 @@ pub struct Report {
     pub deferred: Vec<CertificateName>,
     /// The servers that are not running, and so were not reloaded.
     pub stopped: Vec<WebServer>,
-    /// The servers for which an interrupted edit was undone first.
-    pub recovered: Vec<WebServer>,
+    /// What there is to say of an interrupted edit that was undone first.
+    pub recovered: Vec<Problem>,
+    /// By a signal.
+    pub was_interrupted: bool,
     pub receipts: Vec<Receipt>,
 }
 
@@ -115,19 +118,46 @@ pub async fn detach(config: &Config, names: &[CertificateName], dry_run: bool) -
     report
 }
 
+/// Undoes an edit that a crash has left unproved, and returns what to say of that.
+pub async fn recover(config: &Config, server: WebServer) -> Result<Vec<Problem>, Problem> {
+    let journal = Journal::new(config, server);
+    if !journal.has_unfinished() {
+        return Ok(Vec::new());
+    }
+
+    let (service, main) = locate_server(config, server)?;
+    let server = Server::new(config, server, service, &main);
+    Transaction::begin(server, &journal).await?.recover().await
+}
+
+/// A warning for each server whose last edit was cut off before it was proved.
+pub fn unfinished_edits(config: &Config) -> Vec<Problem> {
+    let is_left_over = |server: &WebServer| {
+        // A command that is still at work has the lock.
+        let is_unlocked = |main: PathBuf| {
+            File::open(main.with_file_name("")).is_ok_and(|folder| folder.try_lock_shared().is_ok())
+        };
+        Journal::new(config, *server).has_unfinished()
+            && locate_server(config, *server).is_ok_and(|(_, main)| is_unlocked(main))
+    };
+    let warning = |server| {
+        let what = format!("an edit of the config of {server} was cut off before it was proved");
+        Problem::new(what).with_fix("run the same command again, or any `attach` or `detach`")
+    };
+    WebServer::ALL
+        .into_iter()
+        .filter(is_left_over)
+        .map(warning)
+        .collect()
+}
+
 /// Puts back what `attach` did. Fails, and changes nothing, if anybody has edited those files since.
 pub async fn revert(config: &Config, receipt: &Receipt) -> Result<(), Problem> {
     let kind = receipt.server;
     let (service, main) = locate_server(config, kind)?;
-    let server = Server {
-        config,
-        kind,
-        service,
-        main: &main,
-        names: &[],
-    };
     let journal = Journal::new(config, kind);
-    let transaction = Transaction::begin(server, &journal).await?;
+    let transaction =
+        Transaction::begin(Server::new(config, kind, service, &main), &journal).await?;
 
     let Unfinished { changes, attached } = &receipt.edit;
     for change in changes {
@@ -163,11 +193,8 @@ async fn edit(
         let (service, main) = locate_server(config, kind)?;
         let edit = ServerEdit {
             server: Server {
-                config,
-                kind,
-                service,
-                main: &main,
                 names,
+                ..Server::new(config, kind, service, &main)
             },
             direction,
             options,
@@ -207,7 +234,7 @@ pub fn edited_files(config: &Config) -> Vec<(PathBuf, CertificateName)> {
 
 fn may_have_edits(config: &Config, server: WebServer) -> bool {
     let journal = Journal::new(config, server);
-    if !journal.attached().files.is_empty() || !matches!(journal.unfinished(), Ok(None)) {
+    if !journal.attached().files.is_empty() || journal.has_unfinished() {
         return true;
     }
 

@@ -78,6 +78,10 @@ impl Journal {
         save(&self.attached, attached, 0o644)
     }
 
+    pub fn has_unfinished(&self) -> bool {
+        self.unfinished.exists()
+    }
+
     pub fn unfinished(&self) -> Result<Option<Unfinished>, Problem> {
         load(&self.unfinished)
     }

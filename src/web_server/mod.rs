@@ -38,7 +38,9 @@ mod wanted;
 mod write;
 
 pub use self::commit::lock_folder;
-pub use self::edit::{Mode, Options, Receipt, Report, attach, detach, edited_files, revert};
+pub use self::edit::{
+    Mode, Options, Receipt, Report, attach, detach, edited_files, recover, revert, unfinished_edits,
+};
 pub use self::inspect::{attachment, places_naming, served_pair};
 pub use self::list::{
     ListedSite, PlainSite, key_type_for, list_sites, names_of_sites, plain_sites,

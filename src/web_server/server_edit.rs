@@ -45,9 +45,7 @@ impl ServerEdit<'_> {
         }
 
         let transaction = Transaction::begin(self.server, &journal).await?;
-        if transaction.recover().await? {
-            report.recovered.push(kind);
-        }
+        report.recovered.extend(transaction.recover().await?);
 
         let earlier = journal.attached();
         let mut draft = Draft::new(kind, self.server.main, &earlier)?;
@@ -68,6 +66,7 @@ impl ServerEdit<'_> {
             }
             Err(refusals) => Err(refusals),
         };
+        report.was_interrupted = transaction.was_interrupted.get();
         if let Some(link) = &state_link
             && journal.attached().files.is_empty()
         {
@@ -200,6 +199,7 @@ impl ServerEdit<'_> {
             changes: draft.changes(self.direction),
             attached: attached_in(draft, others.iter().chain(&chosen)),
             is_forced: self.options.force,
+            precedes_order: scope != Scope::All,
             ..PlannedEdit::default()
         };
 
@@ -209,6 +209,7 @@ impl ServerEdit<'_> {
                 new,
                 chosen: &chosen,
                 outcome: &outcome,
+                scope,
             };
             edit.proof = edited.proof();
             if test_token_path(&self.server.config.state_dir).exists() {

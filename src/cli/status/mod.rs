@@ -11,6 +11,7 @@ use crate::daemon::owner::{Invocation, Locking};
 use crate::health::Report;
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::store::files::StateDir;
+use crate::web_server;
 use crate::{os, pki};
 
 #[derive(clap::Args)]
@@ -63,7 +64,15 @@ async fn fetch_report(words: &[String], invocation: &Invocation) -> Result<Repor
 
     let mut outcome = invocation.status(&names, Locking::IfFree).await?;
     let report = outcome.report.take();
-    report.ok_or_else(|| CommandError::of(&outcome))
+    let mut report = report.ok_or_else(|| CommandError::of(&outcome))?;
+
+    if let Ok(config) = invocation.loaded() {
+        let unfinished = web_server::unfinished_edits(&config);
+        report
+            .warnings
+            .extend(unfinished.iter().map(Problem::to_string));
+    }
+    Ok(report)
 }
 
 /// A word that is no declared certificate's name, and no name in the state, may be a domain.

@@ -1,10 +1,11 @@
 //! `add --all`: which sites get a certificate, and why the others do not.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::command::Console;
 use crate::config::draft::section_name;
-use crate::config::{Config, WebServer};
+use crate::config::{Certificate, Config, WebServer};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::web_server::{self, PlainSite};
 
@@ -36,30 +37,58 @@ pub(super) struct Candidate {
     pub domains: Vec<Identifier>,
 }
 
+#[derive(Default)]
+pub(super) struct Found {
+    pub candidates: Vec<Candidate>,
+    /// Declared for a site that has no TLS yet, as after a run that was cut off.
+    pub unfinished: Vec<Arc<Certificate>>,
+}
+
 /// Lists the sites that are left out.
-pub(super) fn candidates(
+pub(super) fn find(
     console: &dyn Console,
     config: &Config,
     server: WebServer,
     abilities: Abilities,
-) -> Result<Vec<Candidate>, Problem> {
-    let certificates = config.certificates.values();
-    let attached = certificates.filter(|certificate| certificate.web_server == Some(server));
-    let declared: HashSet<_> = attached
-        .flat_map(|certificate| &certificate.request.names)
-        .collect();
+) -> Result<Found, Problem> {
+    let mut declared = HashMap::new();
+    for certificate in config.certificates.values() {
+        if certificate.web_server == Some(server) && !certificate.challenge_only {
+            declared.extend(
+                certificate
+                    .request
+                    .names
+                    .iter()
+                    .map(|name| (name, certificate)),
+            );
+        }
+    }
 
     let mut taken = HashSet::new();
-    let mut candidates = Vec::new();
+    let mut found = Found::default();
     for site in web_server::plain_sites(config, server)? {
         let (mut domains, left_out): (Vec<_>, Vec<_>) = site
             .names
             .iter()
             .cloned()
             .partition(|name| abilities.can_certify(name));
-        let reason = reason_to_skip(&site, &domains, &declared);
-        if let Some(reason) = reason {
+        if site.has_tls || domains.is_empty() {
+            let reason = if site.has_tls {
+                "it has TLS"
+            } else {
+                "it has no name that the issuer can certify"
+            };
             console.say(format!("Skipped {}: {reason}.", describe(&site)));
+            continue;
+        }
+        if let Some(certificate) = domains.iter().find_map(|name| declared.get(name)) {
+            if found
+                .unfinished
+                .iter()
+                .all(|other| other.name != certificate.name)
+            {
+                found.unfinished.push(Arc::clone(certificate));
+            }
             continue;
         }
 
@@ -74,30 +103,14 @@ pub(super) fn candidates(
                 site.place
             ));
         }
-        candidates.push(Candidate {
+        found.candidates.push(Candidate {
             name: section_name(&first.to_string().replace('*', "wildcard"))
                 .parse()
                 .map_err(Problem::new)?,
             domains,
         });
     }
-    Ok(candidates)
-}
-
-fn reason_to_skip(
-    site: &PlainSite,
-    domains: &[Identifier],
-    declared: &HashSet<&Identifier>,
-) -> Option<&'static str> {
-    if site.has_tls {
-        Some("it has TLS")
-    } else if domains.is_empty() {
-        Some("it has no name that the issuer can certify")
-    } else if domains.iter().any(|name| declared.contains(name)) {
-        Some("it has a certificate, which `certkeeper attach` puts to use")
-    } else {
-        None
-    }
+    Ok(found)
 }
 
 fn describe(site: &PlainSite) -> String {

@@ -1,7 +1,7 @@
 //! The files that `add` writes, and whether each is new, the same as before, or replaces another.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::all_sites::{self, Abilities};
@@ -36,6 +36,17 @@ pub(super) enum FileChange {
     Create,
     Keep,
     Replace { old_text: String },
+}
+
+impl Declaration {
+    fn unchanged(certificate: Arc<Certificate>) -> Self {
+        let path = certificate.file.to_path_buf();
+        Self {
+            file: NewFile::config(path, String::new(), owner(&certificate.name)),
+            certificate,
+            change: FileChange::Keep,
+        }
+    }
 }
 
 impl Declarations {
@@ -108,7 +119,8 @@ impl Declarations {
 
         let mut problems = Vec::new();
         let mut files = Vec::new();
-        for site in all_sites::candidates(console, &base.config, server, abilities)? {
+        let found = all_sites::find(console, &base.config, server, abilities)?;
+        for site in found.candidates {
             let name = site.name;
             let path = base.file_for(name.as_str());
             if file_declaring(&base.config, &name).is_some() || path.symlink_metadata().is_ok() {
@@ -139,7 +151,11 @@ impl Declarations {
                 .iter()
                 .chain(files.iter().map(|(file, _)| file)),
         );
-        let mut items = Vec::new();
+        let mut items: Vec<_> = found
+            .unfinished
+            .into_iter()
+            .map(Declaration::unchanged)
+            .collect();
         for (file, name) in files {
             match loaded(&trial, &name, &file.path) {
                 Ok(certificate) => items.push(Declaration {
@@ -249,34 +265,36 @@ impl Declarations {
         Ok(())
     }
 
-    /// Leaves the files as they were, whether or not they were written. An issuer that was declared
-    /// stays, since it has an account by now.
+    /// Leaves the files of `names` as they were, whether or not they were written. A new issuer stays
+    /// if there are `others`.
     pub async fn put_back(
         &self,
         invocation: &Invocation,
         names: &[CertificateName],
+        others: &[CertificateName],
     ) -> Result<(), CommandError> {
-        let mut gone: Vec<PathBuf> = Vec::new();
+        let mut created = Vec::from_iter(self.created(names));
+        if others.is_empty() {
+            created.extend(&self.issuer.files);
+        }
         for item in self.chosen(names) {
-            let path = &item.file.path;
-            match &item.change {
-                FileChange::Keep => {}
-                FileChange::Replace { old_text } if item.file.is_written() => {
-                    own_file::replace(path, old_text)?;
-                }
-                FileChange::Replace { .. } => {}
-                FileChange::Create => {
-                    if item.file.is_written() {
-                        file::remove(path)?;
-                        file::sync_parent(path)?;
-                    }
-                    gone.push(path.clone());
-                }
+            if let FileChange::Replace { old_text } = &item.change
+                && item.file.is_written()
+            {
+                own_file::replace(&item.file.path, old_text)?;
             }
         }
 
-        gone.extend(self.issuer.files.iter().map(|file| file.path.clone()));
-        gone.retain(|path| !path.exists());
+        let mut gone = Vec::new();
+        for NewFile { path, .. } in created
+            .into_iter()
+            .filter(|file| file.is_written() || !file.path.exists())
+        {
+            if file::remove(path)? {
+                file::sync_parent(path)?;
+            }
+            gone.push(path.clone());
+        }
         // This also makes a daemon read its config again.
         saving::unregister(invocation, gone).await
     }

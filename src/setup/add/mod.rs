@@ -1,7 +1,6 @@
 //! `add`: declares a certificate in a file of its own and, if asked to, gets it.
 
 mod all_sites;
-mod attaching;
 mod declaration;
 mod first_order;
 mod issuer;
@@ -15,6 +14,7 @@ use std::slice;
 
 use self::declaration::{Declarations, FileChange};
 pub use self::options::{AddOptions, IfDeclared, NameOrDomain};
+use super::edits;
 use crate::command::{self, CommandError, Console, Exit, printable};
 use crate::config::Certificate;
 use crate::config::draft::BaseConfig;
@@ -22,6 +22,7 @@ use crate::daemon::owner::invocation::{Invocation, saving};
 use crate::model::{CertificateName, Identifier, Problem};
 use crate::pki;
 use crate::store::files::StateDir;
+use crate::web_server;
 
 pub async fn add(invocation: &Invocation, options: &AddOptions) -> Result<Exit, CommandError> {
     let console = invocation.console;
@@ -31,6 +32,12 @@ pub async fn add(invocation: &Invocation, options: &AddOptions) -> Result<Exit, 
         return Err(CommandError::misuse(Problem::new(
             "--redirect needs --nginx or --apache",
         )));
+    }
+
+    if let Some(server) = options.web_server
+        && !options.dry_run
+    {
+        edits::show_warnings(console, &web_server::recover(&base.config, server).await?);
     }
 
     let declarations = match (options.name(), options.web_server) {
@@ -179,7 +186,7 @@ async fn issue_and_advise(
     let mut items = declarations.items.iter();
     if keeps_old_revision && items.any(|item| matches!(item.change, FileChange::Replace { .. })) {
         // One name that fails must not stop the renewals of the others.
-        declarations.put_back(invocation, names).await?;
+        declarations.put_back(invocation, names, &[]).await?;
         console.say(format!("The declaration of {name} was put back as it was."));
         return Ok(Exit::Problem);
     }

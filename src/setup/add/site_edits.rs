@@ -47,7 +47,14 @@ impl<'a> SiteEdits<'a> {
                 continue;
             }
 
-            let report = web_server::attach(self.config, &batch, options).await;
+            let mut report = web_server::attach(self.config, &batch, options).await;
+            edits::show_warnings(self.console, &mem::take(&mut report.recovered));
+            if report.was_interrupted {
+                edits::show_problems(self.console, &report);
+                self.names.clear();
+                return;
+            }
+
             if report.problems.is_empty() {
                 failures = 0;
                 self.accept(batch, report, options);

@@ -4,17 +4,18 @@
 
 use std::collections::HashSet;
 
-use super::attaching::Attaching;
 use super::declaration::{Declarations, FileChange};
 use super::site_edits::SiteEdits;
 use super::{AddOptions, first_order};
-use crate::command::{CommandError, CommandOutcome, Exit, printable};
+use crate::command::{CommandError, CommandOutcome, Exit, Request, printable};
 use crate::config::WebServer;
 use crate::config::draft::BaseConfig;
 use crate::daemon::owner::invocation::{Invocation, sites};
 use crate::health::{Health, HealthState};
 use crate::model::{CertificateName, Problem, text};
+use crate::setup::attaching::Attaching;
 use crate::setup::edits;
+use crate::store::files::StateDir;
 use crate::web_server::{self, Mode, Options, Scope};
 
 /// How many certificates a message names.
@@ -57,7 +58,7 @@ impl Setup<'_> {
         self.declarations
             .register(self.invocation, self.base, &begun)
             .await?;
-        let attaching = Attaching::begin(self.base, &begun).await?;
+        let attaching = Attaching::begin(&self.base.config, &begun).await?;
 
         let mut renewed = Vec::new();
         if let Err(error) = self.take_steps(&mut edits, &mut renewed).await {
@@ -186,28 +187,54 @@ impl Setup<'_> {
         let console = self.invocation.console;
         let names = text::some_of(failed, NAMES_SHOWN);
 
-        let declared = self.declarations.put_back(self.invocation, failed).await;
+        let declared = self
+            .declarations
+            .put_back(self.invocation, failed, &edits.names)
+            .await;
         if let Err(error) = &declared {
             console.error(&printable(format!(
                 "the declaration of {names} could not be put back: {error}"
             )));
         }
         let edited = edits.put_back(failed, had_edits).await;
+        self.remove_unissued(failed).await;
         if let Err(problem) = &edited {
             console.error(&printable(problem));
         }
 
         if declared.is_ok() && edited.is_ok() {
             console.say(format!(
-                "The declaration of {names}, and its lines in the config of {}, were put back as \
-                 they were.",
+                "For {names}, the declaration and the config of {} were put back as they were.",
                 self.server
             ));
         }
         console.say(
-            "After you fix the cause, run the same command again. A certificate that was issued is \
-             kept for that.",
+            "After you fix the cause, run the same command again; for a difference that you want, \
+             with --force. A certificate that was issued is kept for that.",
         );
+    }
+
+    /// Those that never had a certificate leave no trace in `status`.
+    async fn remove_unissued(&self, failed: &[CertificateName]) {
+        let config = &self.base.config;
+        let state = StateDir::new(&config.state_dir);
+        let mut names = failed.to_vec();
+        names.retain(|name| {
+            !config.certificates.contains_key(name)
+                && state.folder(name).path().exists()
+                && !sites::is_issued(config, name)
+        });
+        if names.is_empty() {
+            return;
+        }
+
+        let request = Request::Remove {
+            names,
+            revoke: false,
+            force: false,
+        };
+        // One that stays is listed as retired, and does no harm.
+        let _ = self.invocation.ask(request).await;
     }
 
     fn conclude(&self, names: &[CertificateName], outcome: CommandOutcome) -> Exit {

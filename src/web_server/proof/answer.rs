@@ -31,6 +31,8 @@ const IGNORED_HEADERS: [&str; 16] = [
 ];
 /// Half of what is read, so that the cut falls at the same word however the scheme is spelled.
 const COMPARED_CHARACTERS: usize = 32 << 10;
+/// One word in so many may differ: the scheme shows in more ways than can be listed.
+const WORDS_PER_DIFFERENCE: usize = 50;
 const EXCERPT_LENGTH: usize = 100;
 
 pub(super) struct Answer {
@@ -57,9 +59,21 @@ pub(super) struct Page {
     location: Option<String>,
     headers: BTreeMap<String, String>,
     body: Fingerprint,
-    /// The fingerprints of its words, sorted.
-    words: Vec<u32>,
+    /// Sorted. `None` if the body was still coming, as a stream of events always is.
+    words: Option<Vec<Word>>,
     excerpt: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Word {
+    fingerprint: u32,
+    has_digit: bool,
+}
+
+/// The start of a page's body.
+pub(super) struct Body {
+    pub bytes: Vec<u8>,
+    pub is_still_coming: bool,
 }
 
 impl ServedLeaf {
@@ -124,6 +138,27 @@ impl Answer {
         })
     }
 
+    /// Whether it only changes the scheme, so that HTTPS cannot answer in the same way. To lose the
+    /// path on the way is a common slip.
+    pub fn hides_page(&self, question: &Question, names: &[String]) -> bool {
+        self.redirect_target(question).is_some_and(|url| {
+            let has_lost_slash = url.host_str()
+                == Some(&format!(
+                    "{}{}",
+                    question.name,
+                    question.path.trim_matches('/')
+                ));
+            let keeps_path = [question.path.as_str(), "/"].contains(&url.path());
+            url.scheme() == "https"
+                && url.port().is_none()
+                && (has_lost_slash || (keeps_path && self.upgrades(question, names)))
+        })
+    }
+
+    pub fn is_redirect(&self) -> bool {
+        self.page().is_some_and(|page| page.status.is_redirection())
+    }
+
     /// Whether the later answers show the same page. Where there was none, any will do.
     pub fn is_among(&self, later: &[Self]) -> bool {
         let Some(page) = self.page().filter(|_| !self.is_busy()) else {
@@ -183,7 +218,7 @@ impl Page {
     pub fn new(
         status: StatusCode,
         headers: &HeaderMap,
-        body: &[u8],
+        body: &Body,
         ports: &BTreeSet<u16>,
     ) -> Self {
         let mut kept = BTreeMap::<_, String>::new();
@@ -199,7 +234,7 @@ impl Page {
         }
 
         // A module that we load may add its name to the server's, which error pages show.
-        let mut shown = String::from_utf8_lossy(body).into_owned();
+        let mut shown = String::from_utf8_lossy(&body.bytes).into_owned();
         if let Some(Ok(server)) = headers.get(header::SERVER).map(HeaderValue::to_str)
             && server.starts_with("Apache/")
         {
@@ -211,10 +246,7 @@ impl Page {
             .collect();
         let words = text.split(|next: char| !next.is_alphanumeric());
         let words: BTreeSet<_> = words.filter(|word| !word.is_empty()).collect();
-        let mut words: Vec<_> = words
-            .into_iter()
-            .map(|word| Fingerprint::of(word).short())
-            .collect();
+        let mut words: Vec<_> = words.into_iter().map(Word::of).collect();
         words.sort_unstable();
 
         let location = headers.get(header::LOCATION);
@@ -223,7 +255,7 @@ impl Page {
             location: location.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned()),
             headers: kept,
             body: Fingerprint::of(&text),
-            words,
+            words: (!body.is_still_coming).then_some(words),
             excerpt: text::one_line(&shown, EXCERPT_LENGTH),
         }
     }
@@ -243,24 +275,52 @@ impl Page {
     /// A page that changes by itself is known by the words that stay.
     fn has_body_among(&self, later: &[&Self]) -> bool {
         let bodies: BTreeSet<_> = later.iter().map(|page| page.body).collect();
+        let samples: Option<Vec<_>> = later.iter().map(|page| page.words.as_deref()).collect();
+        let (Some(words), Some(samples @ [first, ..])) = (&self.words, samples.as_deref()) else {
+            return true;
+        };
         if bodies.contains(&self.body) {
             return true;
         }
-        let [first, others @ ..] = later else {
-            return false;
-        };
 
-        let has = |page: &Self, word: &u32| page.words.binary_search(word).is_ok();
-        let stays = |word: &&u32| others.iter().all(|page| has(page, word));
-        let lasting: Vec<_> = first.words.iter().filter(stays).collect();
-        let known = lasting.iter().filter(|word| has(self, word)).count();
-        bodies.len() > 1 && 2 * known >= lasting.len()
+        let is_changing = bodies.len() > 1;
+        let has = |words: &[Word], word: &Word| words.binary_search(word).is_ok();
+        let stays = |word: &Word| samples.iter().all(|sample| has(sample, word));
+        // Such a page's numbers may also change more slowly than we ask.
+        let counts = |word: &&Word| !(is_changing && word.has_digit);
+
+        let gained = first
+            .iter()
+            .filter(counts)
+            .filter(|word| stays(word) && !has(words, word));
+        let lost = words
+            .iter()
+            .filter(counts)
+            .filter(|word| !samples.iter().any(|sample| has(sample, word)));
+        let changing = first.iter().filter(|word| !stays(word)).count();
+        let allowed = words.len() / WORDS_PER_DIFFERENCE;
+
+        (is_changing || allowed > 0)
+            && gained.count() <= allowed
+            && lost.count() <= allowed + 2 * changing
+    }
+}
+
+impl Word {
+    fn of(text: &str) -> Self {
+        Self {
+            fingerprint: Fingerprint::of(text).short(),
+            has_digit: text.contains(|next: char| next.is_ascii_digit()),
+        }
     }
 }
 
 /// Spells each scheme and each port as plain HTTP does.
 fn without_scheme(text: &str, ports: &BTreeSet<u16>) -> String {
-    let mut text = text.replace("https", "http").replace("HTTPS", "HTTP");
+    let mut text = text
+        .replace("https", "http")
+        .replace("HTTPS", "HTTP")
+        .replace("wss:", "ws:");
     for port in ports {
         text = text.replace(&port.to_string(), "80");
     }
@@ -281,16 +341,24 @@ mod tests {
             headers.insert("x-test", value.parse().unwrap());
         }
 
+        let body = Body {
+            bytes: body.into(),
+            is_still_coming: false,
+        };
         let ports = BTreeSet::from([8080]);
         Answer {
-            reply: Reply::Page(Page::new(
-                status.parse().unwrap(),
-                &headers,
-                body.as_bytes(),
-                &ports,
-            )),
+            reply: Reply::Page(Page::new(status.parse().unwrap(), &headers, &body, &ports)),
             leaf: None,
         }
+    }
+
+    #[test]
+    fn a_long_page_may_differ_in_a_word() {
+        let words: String = (0..100).map(|number| format!(" w{number}")).collect();
+        let page = |more: &str| answer(&format!("200||{more}{words}"));
+
+        assert!(page("secure false").is_among(&[page("secure true")]));
+        assert!(!page("please log in").is_among(&[page("alice bob carol")]));
     }
 
     #[test]
@@ -320,6 +388,12 @@ mod tests {
                 &["200||backend b", "200||backend a"],
                 true,
             ),
+            (
+                "200||<p>log in</p> 1",
+                &["200||<p>alice bob</p> 2", "200||<p>alice bob</p> 3"],
+                false,
+            ),
+            ("200||ws://a/", &["200||wss://a/"], true),
             ("200|deny|page", &["200||page"], false),
             ("200||page", &["200|added|page"], true),
             ("200|id-a|page", &["200|id-b|page", "200|id-c|page"], true),

@@ -1,5 +1,6 @@
 //! One GET, and only to an address of this host.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -20,12 +21,14 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::answer::{Answer, Page, Reply, ServedLeaf};
+use super::answer::{Answer, Body, Page, Reply, ServedLeaf};
 use crate::delivery::verify::proxy_header;
 use crate::net::capture::{CapturingVerifier, KeyChoice};
 use crate::web_server::sites::{HTTP_PORT, HTTPS_PORT, Listen};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A site's first page may wake its application. Another path may be one that never answers.
+const FIRST_PAGE_TIMEOUT: Duration = Duration::from_secs(15);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A stream of events has no end.
 const BODY_TIMEOUT: Duration = Duration::from_secs(1);
 const BODY_LIMIT: usize = 64 << 10;
@@ -51,6 +54,8 @@ pub(in crate::web_server) struct Question {
 pub(super) struct Client {
     /// The ports besides 80 and 443 that a page may show.
     pub other_ports: BTreeSet<u16>,
+    /// Whether the server has said that it gets too many requests.
+    pub was_refused: Cell<bool>,
 }
 
 impl Endpoint {
@@ -92,14 +97,24 @@ impl fmt::Display for Question {
 
 impl Client {
     pub async fn ask(&self, question: &Question) -> Answer {
+        let limit = if question.path == "/" {
+            FIRST_PAGE_TIMEOUT
+        } else {
+            PAGE_TIMEOUT
+        };
         let mut leaf = None;
-        let reply = match timeout(ANSWER_TIMEOUT, self.exchange(question, &mut leaf)).await {
+        let reply = match timeout(limit, self.exchange(question, &mut leaf)).await {
             Ok(Ok(page)) => Reply::Page(page),
             Ok(Err(error)) if error.kind() == ErrorKind::AddrNotAvailable => Reply::Elsewhere,
             Ok(Err(error)) => Reply::Failed(error.to_string()),
             Err(_) => Reply::TimedOut,
         };
-        Answer { reply, leaf }
+
+        let answer = Answer { reply, leaf };
+        if answer.is_busy() {
+            self.was_refused.set(true);
+        }
+        answer
     }
 
     async fn exchange(
@@ -153,11 +168,17 @@ impl Client {
         let (head, body) = response.into_parts();
 
         let mut bytes = Vec::new();
-        let _ = timeout(BODY_TIMEOUT, read_start(body, &mut bytes)).await;
+        let is_still_coming = timeout(BODY_TIMEOUT, read_start(body, &mut bytes))
+            .await
+            .is_err();
+        let body = Body {
+            bytes,
+            is_still_coming,
+        };
         Ok(Page::new(
             head.status,
             &head.headers,
-            &bytes,
+            &body,
             &self.other_ports,
         ))
     }

@@ -25,6 +25,11 @@ use crate::model::{CertificateName, Fingerprint, Problem};
 const CONCURRENT_REQUESTS: usize = 8;
 /// The pauses before each try. The last lets a clock on the page move on.
 const PAUSES_IN_MILLISECONDS: [u64; 7] = [0, 0, 0, 0, 0, 300, 900];
+/// After the server has said that it gets too many requests.
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
+const TRIES_WHEN_BUSY: usize = 3;
+/// So many pages are asked for again one by one.
+const BUSY_PAGE_LIMIT: usize = 20;
 /// As many as a browser follows.
 const REDIRECT_LIMIT: usize = 20;
 
@@ -53,6 +58,7 @@ enum ExpectedPage {
     /// As this one was before the edit.
     AsOverHttp(Question),
     RedirectToHttps,
+    NoNewLoop,
     Any,
 }
 
@@ -85,9 +91,9 @@ pub(super) enum DifferenceKind {
 impl Check {
     fn reference(&self) -> Option<&Question> {
         match &self.page {
-            ExpectedPage::AsBefore => Some(&self.question),
             ExpectedPage::AsOverHttp(plain) => Some(plain),
-            ExpectedPage::RedirectToHttps | ExpectedPage::Any => None,
+            ExpectedPage::Any => None,
+            _ => Some(&self.question),
         }
     }
 
@@ -118,21 +124,54 @@ impl Proof {
         let judged = stream::iter(&self.checks).map(|check| self.judge(check, before, &leaves));
         let verdicts: Vec<_> = judged.buffered(CONCURRENT_REQUESTS).collect().await;
 
-        // A limit on requests lets only some of ours through.
-        let place = |question: &Question| (question.name.clone(), question.endpoint.is_tls);
-        let passed = self
-            .checks
-            .iter()
-            .zip(&verdicts)
-            .filter(|(_, verdict)| verdict.is_none());
-        let passed: BTreeSet<_> = passed.map(|(check, _)| place(&check.question)).collect();
-
-        let mut differences: Vec<_> = verdicts.into_iter().flatten().collect();
-        differences.retain(|difference| {
-            difference.kind != DifferenceKind::Busy
-                || !passed.contains(&place(&difference.question))
-        });
+        let mut differences = Vec::new();
+        let mut busy_pages = 0;
+        for difference in verdicts.into_iter().flatten() {
+            if difference.kind == DifferenceKind::Busy {
+                busy_pages += 1;
+                if busy_pages > BUSY_PAGE_LIMIT || self.is_only_limited(&difference).await {
+                    continue;
+                }
+            }
+            differences.push(difference);
+        }
         differences
+    }
+
+    /// Whether the page comes when it is asked for alone, or the one that it was held against is
+    /// refused as well.
+    async fn is_only_limited(&self, difference: &Difference) -> bool {
+        for _ in 0..TRIES_WHEN_BUSY {
+            sleep(BUSY_PAUSE).await;
+            if !self.client.ask(&difference.question).await.is_busy() {
+                return true;
+            }
+        }
+        match &difference.reference {
+            Some(other) if *other != difference.question => self.client.ask(other).await.is_busy(),
+            _ => false,
+        }
+    }
+
+    pub fn has_met_a_limit(&self) -> bool {
+        self.client.was_refused.get()
+    }
+
+    /// The certificates' own first pages that gave no answer to compare with.
+    pub fn unproved(&self, before: &Before) -> Vec<Problem> {
+        let own = self.checks.iter().filter(|check| check.owner.is_some());
+        let references = own
+            .filter_map(Check::reference)
+            .filter(|question| question.path == "/");
+        let slow = references.filter(|question| before.answers[*question].has_timed_out());
+        let urls: BTreeSet<_> = slow.map(Question::url).collect();
+
+        let warning = |url| {
+            Problem::new(format!(
+                "{url} did not answer in time, so it was not compared"
+            ))
+        };
+        urls.into_iter().map(warning).collect()
     }
 
     /// Once the edit is put back: whether a page is no longer what it was, even so. The server may
@@ -173,7 +212,12 @@ impl Proof {
         let old = check
             .reference()
             .and_then(|question| before.answers.get(question));
-        if old.is_some_and(Answer::is_silence) && check.certificates.is_empty() {
+        let is_compared = matches!(
+            check.page,
+            ExpectedPage::AsBefore | ExpectedPage::AsOverHttp(_)
+        );
+        let has_certificate_to_see = !check.certificates.is_empty() && check.question.path == "/";
+        if is_compared && old.is_some_and(Answer::is_silence) && !has_certificate_to_see {
             return None;
         }
         let known = |path| [leaves.get(path), before.leaves.get(path)];
@@ -192,14 +236,14 @@ impl Proof {
                 sleep(Duration::from_millis(pause)).await;
             }
             let answer = self.client.ask(&check.question).await;
-            let has_timed_out = answer.has_timed_out();
+            let is_in_vain = answer.is_busy() || (answer.has_timed_out() && !answers.is_empty());
             answers.push(answer);
 
             difference = match compare_certificate(check, old, &answers, &ours) {
                 None => Some(self.compare_page(check, old, &answers).await?),
                 found => found,
             };
-            if has_timed_out && answers.len() > 1 {
+            if is_in_vain {
                 break;
             }
         }
@@ -215,10 +259,18 @@ impl Proof {
         let question = &check.question;
         let new = answers.last()?;
         let problem = match (&check.page, old) {
+            (ExpectedPage::RedirectToHttps | ExpectedPage::NoNewLoop, Some(old))
+                if old.is_redirect()
+                    && old.is_among(answers)
+                    && !old.hides_page(question, &check.own_names) =>
+            {
+                return None;
+            }
             (ExpectedPage::RedirectToHttps, _) => self.check_redirect(check, new).await?,
+            (ExpectedPage::NoNewLoop, _) => self.follow(check, new).await?.problem,
             // Plain HTTP showed no page, so there is none to compare.
             (ExpectedPage::AsOverHttp(plain), Some(old))
-                if old.upgrades(plain, &check.own_names) =>
+                if old.hides_page(plain, &check.own_names) =>
             {
                 if new.is_silence() {
                     two_answers(question, "over HTTP", old, new)
@@ -325,7 +377,8 @@ fn compare_certificate(
     if ours.is_empty() && was_valid && !leaf.is_for_name {
         let what =
             format!("{question} answers differently: its certificate is no longer for its name");
-        return Some(check.difference(DifferenceKind::Page, Problem::new(what)));
+        let fix = format!("add {} to the certificate's names", question.name);
+        return Some(check.difference(DifferenceKind::Page, Problem::new(what).with_fix(fix)));
     }
     None
 }

@@ -8,7 +8,7 @@ use super::{Check, ExpectedPage, Proof};
 use crate::model::Identifier;
 use crate::web_server::copy::Copy;
 use crate::web_server::needs::Needs;
-use crate::web_server::plan::{Outcome, redirects_in, tls_owners};
+use crate::web_server::plan::{Outcome, Scope, redirects_in, tls_owners};
 use crate::web_server::sites::{ANY, Address, Group, HTTP_PORT, HTTPS_PORT, Layout, Serving, Site};
 use crate::web_server::wanted::Wanted;
 
@@ -31,6 +31,8 @@ pub(in crate::web_server) struct Edited<'a> {
     pub new: &'a Layout,
     pub chosen: &'a [Wanted],
     pub outcome: &'a Outcome,
+    /// A route changes little, and the CA's requests follow ours under any limit on them.
+    pub scope: Scope,
 }
 
 impl Edited<'_> {
@@ -65,6 +67,7 @@ impl Edited<'_> {
             checks,
             client: Client {
                 other_ports: other_ports.collect(),
+                ..Client::default()
             },
             endpoints: groups
                 .flat_map(|group| endpoints(self.new, group))
@@ -85,7 +88,7 @@ impl Edited<'_> {
             }
             let site = &self.new.sites[serving.site];
             let mut paths = vec!["/".to_owned()];
-            if visited.insert((serving.site, address)) {
+            if visited.insert((serving.site, address)) && self.scope != Scope::Route {
                 paths.extend(paths_of(site));
             }
 
@@ -152,7 +155,7 @@ impl Edited<'_> {
     ) -> ExpectedPage {
         if self.outcome.refreshed.contains(&wanted.name) {
             // It has just got the operator's changes.
-            return ExpectedPage::Any;
+            return ExpectedPage::NoNewLoop;
         }
 
         let address = &serving.group.listen.address;
@@ -167,7 +170,7 @@ impl Edited<'_> {
         }
         if Copy::at(self.new, serving.site).is_some_and(|copy| copy.is_amended()) {
             // The operator wants HTTPS to differ.
-            return ExpectedPage::Any;
+            return ExpectedPage::NoNewLoop;
         }
 
         let plain = old.public.iter().filter(|(other, _)| other == name);
@@ -276,7 +279,9 @@ fn paths_of(site: &Site) -> Vec<String> {
     let mut paths = vec![MISSING_PAGE.to_owned()];
     for node in site.node.distinct_descendants() {
         let path = match (node.name.as_str(), node.args.as_slice()) {
-            ("location", [path]) | ("alias" | "proxypass", [path, ..]) => path,
+            ("location", [path])
+            | ("alias" | "proxypass", [path, _, ..])
+            | ("redirect", [.., path, _]) => path,
             ("location", [kind, path]) if kind == "=" || kind == "^~" => path,
             _ => continue,
         };

@@ -77,6 +77,8 @@ fn mariadb(host: &Host, options: &[String]) -> Process {
                 "--default-storage-engine=Aria",
                 "--aria-pagecache-buffer-size=1M",
             ])
+            // Temporary tables are named after the pid, which another test's namespace has too.
+            .arg(format!("--tmpdir={}", host.path("").display()))
             .arg(format!("--datadir={}", host.path("db").display()));
         server
     };

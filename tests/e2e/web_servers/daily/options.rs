@@ -26,7 +26,7 @@ fn a_dry_run_changes_and_orders_nothing(scene @ Scene { stock, host, ca }: &Scen
         .expect_text("certs/web/current/privkey.pem");
     host.run(&["add", &format!("--{}", stock.name()), "--all", "--dry-run"])
         .expect_success()
-        .expect_text(&format!("certs/{NAME}/privkey.pem"));
+        .expect_text(&format!("certs/{NAME}/current/privkey.pem"));
     scene
         .add("web", &["exmaple.test", "--dry-run"])
         .expect_code(2)

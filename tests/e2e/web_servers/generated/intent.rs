@@ -37,7 +37,12 @@ impl Intent<'_> {
         match target.address.port() {
             443 => self.check_https(target, was, now)?,
             80 if self.case.wants_redirect => {
-                require(is_upgrade(target, now), "must redirect to HTTPS")?;
+                // Without mod_rewrite, the operator's own redirect of one path comes first.
+                let is_own_redirect = now.location.is_some() && now == was;
+                require(
+                    is_upgrade(target, now) || is_own_redirect,
+                    "must redirect to HTTPS",
+                )?;
             }
             _ => require(now == was, "must answer as before")?,
         }

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use crate::config::draft::BaseConfig;
+use crate::config::{Config, conf_d};
 use crate::jobs::deliver::sites::ATTACHING_FILE;
 use crate::model::{CertificateName, Problem};
 use crate::os::file::{self, Access};
@@ -17,10 +17,10 @@ pub(super) struct Attaching {
 }
 
 impl Attaching {
-    /// Waits for another `add` that edits a server.
-    pub async fn begin(base: &BaseConfig, names: &[CertificateName]) -> Result<Self, Problem> {
-        let list = base.file_for("any").with_file_name(ATTACHING_FILE);
-        let folder = list.with_file_name("");
+    /// Waits for another command that edits a server.
+    pub async fn begin(config: &Config, names: &[CertificateName]) -> Result<Self, Problem> {
+        let folder = conf_d(&config.path);
+        let list = folder.join(ATTACHING_FILE);
         file::create_folder(&folder, 0o755)?;
         let lock = lock_folder(&folder).await?;
 
