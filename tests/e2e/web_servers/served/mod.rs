@@ -22,6 +22,7 @@ mod apache_sites;
 mod certificates;
 mod challenges;
 mod copies;
+mod cut_off;
 mod ports;
 mod proof;
 mod redirects;
