@@ -1,14 +1,14 @@
 //! The sites that we write for Apache.
 
+use super::loops::self_redirects;
 use super::modules::Module;
-use super::redirects::self_redirects;
 use super::sites::{host_of, listened};
-use super::{late, port_80, prepare};
+use super::{copied, late, port_80, prepare};
 use crate::model::{Identifier, Problem};
 use crate::web_server::draft::Draft;
 use crate::web_server::editor::{
-    Dialect, Editor, INDENT, Job, Rendering, Sharing, enclosed, indented, path_text, spaced,
-    stays_out_of_copies,
+    Dialect, Editor, INDENT, Job, NodeTest, Rendering, Sharing, enclosed, indented, path_text,
+    spaced, stays_out_of_copies,
 };
 use crate::web_server::marks::Kind;
 use crate::web_server::needs::{NewTlsSite, Redirect};
@@ -60,7 +60,14 @@ impl Dialect for Apache {
         let mut head = vec!["SSLEngine on".into()];
         head.extend(settings(editor, site));
         let loops = self_redirects(&site.node, &tls.names);
-        let body = copy(editor, site, &tls.names, head, &loops);
+        let body = copy_body(editor, site, &loops, &copied::announces_http);
+        let body = copy(
+            editor,
+            site,
+            &tls.names,
+            head,
+            &copied::announcing_https(body),
+        );
         let copy = virtual_host(&spaced(&tls.addresses), body);
 
         let goes_last = prepare::would_become_default(layout, editor.job, site, tls);
@@ -79,7 +86,8 @@ impl Dialect for Apache {
     /// The first block that matches wins, also by a wildcard. But the first of all is the default.
     fn split(&self, editor: &mut Editor<'_>, site: &Site, names: &[Identifier]) {
         let host = &site.node;
-        let body = copy(editor, site, names, Vec::new(), &[]);
+        let body = copy_body(editor, site, &[], &|_| false);
+        let body = copy(editor, site, names, Vec::new(), &body);
         let copy = virtual_host(&spaced(&host.args), body);
         if !editor.layout.is_default(site) {
             editor.before(host, copy);
@@ -108,6 +116,12 @@ impl Dialect for Apache {
 
         editor.after(host, copy);
         if remaining.len() < site.names.len() {
+            let left: Vec<_> = remaining
+                .iter()
+                .filter_map(|name| name.identifier())
+                .collect();
+            copied::check_wsgi(editor, site, &left);
+
             let remaining: Vec<_> = remaining.iter().map(|name| stored(&name.text)).collect();
             editor.substitute(site, &is_name_line, name_lines(&remaining));
         }
@@ -137,9 +151,10 @@ fn copy(
     site: &Site,
     names: &[Identifier],
     settings: Vec<String>,
-    loops: &[&Node],
+    body: &str,
 ) -> Vec<String> {
-    let layout = editor.layout;
+    copied::check_wsgi(editor, site, names);
+
     let first_name = site.names.first().and_then(|name| name.identifier());
     let mut names = names.to_vec();
     names.sort_by_key(|name| Some(name) != first_name.as_ref());
@@ -147,15 +162,28 @@ fn copy(
     let mut head = name_lines(&names);
     head.extend(settings);
     head.extend(checked_pair_lines(editor, site));
+    editor.copy_of(site, &names, &head, body)
+}
 
+/// The text that a copy takes from `site`.
+fn copy_body(
+    editor: &mut Editor<'_>,
+    site: &Site,
+    loops: &[&Node],
+    is_reworded: NodeTest<'_>,
+) -> String {
+    let layout = editor.layout;
     let is_dropped = |node: &Node| {
         is_identity(node)
             || GIVEN_ONCE.contains(&node.name.as_str())
             || stays_out_of_copies(layout, site, node)
             || loops.iter().any(|redirect| redirect.is(node))
     };
-    let body = editor.body_of(site, &Rendering::without(&is_dropped));
-    editor.copy_of(site, &names, &head, &body)
+    let rendering = Rendering {
+        is_dropped: &is_dropped,
+        is_reworded,
+    };
+    editor.body_of(site, &rendering)
 }
 
 /// A current set-up, as far as the operator has none.

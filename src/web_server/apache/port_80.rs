@@ -11,17 +11,43 @@ use crate::model::Identifier;
 use crate::web_server::editor::{
     CHALLENGE_PATH, Editor, INDENT, any_of, enclosed, path_text, port_suffix,
 };
+use crate::web_server::marks::Kind;
 use crate::web_server::needs::Redirect;
 use crate::web_server::sites::{Layout, Site};
 use crate::web_server::tree::{Node, stored};
 
-/// To turn mod_rewrite on could wake rules that the operator has switched off.
+/// Not where the operator has switched it off, nor where our rules would bring in others.
 pub(super) fn may_rewrite(layout: &Layout, site: &Site) -> bool {
     let host = &site.node;
-    let has_own_rules = host.has("rewriterule") || host.has("rewriteengine");
-    Module::Rewrite.is_loaded(layout)
-        && !site.is_main_server()
-        && (is_on(host, "rewriteengine") || !has_own_rules)
+    if !Module::Rewrite.is_loaded(layout) || site.is_main_server() {
+        return false;
+    }
+
+    let is_operators = |node: &Node| {
+        let region = layout.files.region_of(node);
+        region.is_none_or(|region| region.mark.kind == Kind::Tls)
+    };
+    if host
+        .all("rewriterule")
+        .chain(host.all("rewriteengine"))
+        .any(is_operators)
+    {
+        return is_on(host, "rewriteengine");
+    }
+
+    // The main server hands its rules down only to a site that has a line for mod_rewrite.
+    let mut options = layout
+        .root
+        .all("rewriteoptions")
+        .flat_map(|node| &node.args);
+    !options.any(|option| option.to_ascii_lowercase().starts_with("inheritdown"))
+}
+
+/// Directories inherit a site's `RewriteEngine`, which would wake their rules. This one holds only
+/// for our requests, and only until a file is chosen.
+fn engine_lines(condition: &str) -> Vec<String> {
+    let opening = format!("<If \"-z %{{REQUEST_FILENAME}} && {condition}\">");
+    enclosed(&opening, vec![format!("{INDENT}RewriteEngine on")], "</If>")
 }
 
 /// Whether one of its redirects would catch a challenge that an `Alias` is to answer.
@@ -55,11 +81,11 @@ pub(super) fn add_route(editor: &mut Editor<'_>, site: &Site) {
 
 fn rewrite_route(webroot: &Path) -> Vec<String> {
     let folder = path_text(webroot);
-    let mut lines = vec![
-        "RewriteEngine on".into(),
+    let mut lines = engine_lines(&is_our_token(webroot));
+    lines.extend([
         format!("RewriteCond \"{folder}$0\" -f"),
         format!("RewriteRule \"^{CHALLENGES}[-\\w]+$\" \"{folder}$0\" [END]"),
-    ];
+    ]);
     lines.extend(access_lines(webroot));
     lines
 }
@@ -141,12 +167,11 @@ pub(super) fn redirect_lines(
         let body = vec![format!("{INDENT}UseCanonicalPhysicalPort On")];
         lines.extend(enclosed("<If \"-z %{REQUEST_FILENAME}\">", body, "</If>"));
     }
+
+    let condition = condition(layout, redirect, names);
+    lines.extend(engine_lines(&condition));
     lines.extend([
-        "RewriteEngine on".into(),
-        format!(
-            "RewriteCond expr \"{}\"",
-            condition(layout, redirect, names)
-        ),
+        format!("RewriteCond expr \"{condition}\""),
         r#"RewriteCond %{THE_REQUEST} "^\S+ (/[^?\s]*)""#.into(),
         format!("RewriteRule ^ https://%{{SERVER_NAME}}{port}%1 [R=permanent,NE,END]"),
     ]);
