@@ -1,10 +1,15 @@
 //! What the edits of nginx and Apache have in common.
 
+mod redirects;
+mod rendering;
+
 use std::mem;
 use std::ops::Range;
 use std::path::Path;
 
-use super::copy::{self, Earlier};
+pub(super) use self::redirects::{leads_to_itself, redirects_to_https, redirects_whole_site};
+pub(super) use self::rendering::{Rendering, stays_out_of_copies};
+use super::copy::Earlier;
 use super::draft::Draft;
 use super::inspect::leaf_at;
 use super::marks::{self, Edit, Kind, Mark};
@@ -202,120 +207,6 @@ impl<'a> Editor<'a> {
         self.push(&self.layout.root, at..at, lines, String::new());
     }
 
-    /// Replaces the first of these directives of a site, and removes the others. One in a file
-    /// that other sites include too is left there, and the site gets that file's other lines in
-    /// the place of its include.
-    pub fn substitute(&mut self, site: &Site, is_old: NodeTest<'_>, lines: Vec<String>) {
-        let mut unplaced = Some(lines);
-        self.substitute_in(&site.node, is_old, &mut unplaced);
-        if let Some(lines) = unplaced {
-            self.at_top(&site.node, lines);
-        }
-    }
-
-    fn substitute_in(
-        &mut self,
-        block: &Node,
-        is_old: NodeTest<'_>,
-        unplaced: &mut Option<Vec<String>>,
-    ) {
-        let files = &self.layout.files;
-        let is_old_and_shared = |node: &Node| is_old(node) && files.is_shared(node);
-
-        for child in &block.children {
-            if is_old(child) {
-                self.replace(child, unplaced.take().unwrap_or_default());
-            } else if child.is_include() && child.descendants().into_iter().any(is_old_and_shared) {
-                let mut lines = unplaced.take().unwrap_or_default();
-                self.check_dropped(child, is_old);
-                let included = self.inline(child, &Rendering::without(is_old));
-                lines.extend(included.lines().map(|line| line.trim_ascii().to_owned()));
-                self.replace(child, lines);
-            } else if child.is_transparent {
-                self.substitute_in(child, is_old, unplaced);
-            }
-        }
-    }
-
-    /// The text inside a site's block, for a copy of it.
-    pub fn body_of(&mut self, site: &Site, rendering: &Rendering<'_>) -> String {
-        let block = &site.node;
-        self.check_dropped(block, rendering.is_dropped);
-        match &block.body {
-            Some(body) => self.render(block, body.clone(), rendering),
-            None => String::new(),
-        }
-    }
-
-    /// The inside of a copy of `site` for `names`: `head`, and then `body`.
-    pub fn copy_of(
-        &self,
-        site: &Site,
-        names: &[Identifier],
-        head: &[String],
-        body: &str,
-    ) -> Vec<String> {
-        let indent = self.inner_indent(&site.node);
-        let mut lines = indented(&indent, head);
-        let body = body.trim_start_matches(['\r', '\n']).trim_ascii_end();
-        lines.extend(body.lines().map(String::from));
-
-        let earlier = self.earlier.copy_for(names);
-        copy::write(self.layout, site, &indent, &lines.join("\n"), earlier)
-    }
-
-    fn check_dropped(&mut self, block: &Node, is_dropped: NodeTest<'_>) {
-        for node in block.descendants() {
-            if is_dropped(node) {
-                self.refuse_if_expanded(node);
-            }
-        }
-    }
-
-    /// The text of a span of `block`, without the dropped directives.
-    fn render(&self, block: &Node, span: Range<usize>, rendering: &Rendering<'_>) -> String {
-        let text = &self.layout.files.sources[block.file].text;
-        let mut result = String::new();
-        let mut done = span.start;
-        for child in &block.children {
-            let mut cut = child.span.clone();
-            let replacement = if (rendering.is_dropped)(child) {
-                cut = marks::whole_lines(text, &cut).unwrap_or(cut);
-                String::new()
-            } else if rendering.changes_inside(child) {
-                self.render_node(child, rendering)
-            } else {
-                continue;
-            };
-
-            result.push_str(text.get(done..cut.start).unwrap_or_default());
-            result.push_str(&replacement);
-            done = cut.end;
-        }
-        result + text.get(done..span.end).unwrap_or_default()
-    }
-
-    fn render_node(&self, node: &Node, rendering: &Rendering<'_>) -> String {
-        if !node.is_include() {
-            self.render(node, node.span.clone(), rendering)
-        } else if rendering.changes_inside(node) {
-            self.inline(node, rendering)
-        } else {
-            self.layout.files.text_of(node).to_owned()
-        }
-    }
-
-    /// The text of what an include brings in, without the dropped directives.
-    fn inline(&self, include: &Node, rendering: &Rendering<'_>) -> String {
-        let kept: Vec<_> = include
-            .children
-            .iter()
-            .filter(|node| !(rendering.is_dropped)(node))
-            .map(|node| self.render_node(node, rendering))
-            .collect();
-        kept.join(&format!("\n{}", self.indent_of(include)))
-    }
-
     pub fn indent_of(&self, node: &Node) -> String {
         marks::indent_at(&self.layout.files.sources[node.file].text, node.span.start).to_owned()
     }
@@ -343,50 +234,6 @@ impl<'a> Editor<'a> {
             indent,
         });
     }
-}
-
-/// How a block's text changes in a copy.
-pub(super) struct Rendering<'a> {
-    pub is_dropped: NodeTest<'a>,
-    /// The directives whose text the caller will change, so that it must not stay behind an include.
-    pub is_reworded: NodeTest<'a>,
-}
-
-impl<'a> Rendering<'a> {
-    pub fn without(is_dropped: NodeTest<'a>) -> Self {
-        Self {
-            is_dropped,
-            is_reworded: &|_| false,
-        }
-    }
-
-    fn changes_inside(&self, node: &Node) -> bool {
-        let changes = |node: &Node| (self.is_dropped)(node) || (self.is_reworded)(node);
-        node.descendants().into_iter().any(changes)
-    }
-}
-
-/// Whether we added it for this block alone. Of our lines, a copy takes only the route.
-pub(super) fn stays_out_of_copies(layout: &Layout, site: &Site, node: &Node) -> bool {
-    let Some(region) = layout.files.region_of(node) else {
-        return false;
-    };
-    let holds_site = node.file == site.node.file && region.span.start < site.node.span.start;
-    region.mark.kind != Kind::Route && region.is_insertion() && !holds_site
-}
-
-/// Whether a redirect to this target would send a TLS request for one of the names back to the
-/// same site.
-pub(super) fn leads_to_itself(target: &str, host_variables: &[&str], names: &[Identifier]) -> bool {
-    let target = target.to_ascii_lowercase();
-    let Some(rest) = target.strip_prefix("https://") else {
-        return false;
-    };
-    let host = rest.split(['/', '$', '%', ':']).next().unwrap_or_default();
-    host_variables
-        .iter()
-        .any(|variable| rest.starts_with(variable))
-        || names.iter().any(|name| name.to_string() == host)
 }
 
 /// The names as alternatives of a regular expression.

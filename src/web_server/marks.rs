@@ -13,9 +13,10 @@ use std::ops::Range;
 const BEGIN: &str = "# certkeeper begin: ";
 const WAS: &str = "# certkeeper was: ";
 const END: &str = "# certkeeper end";
-/// These two begin the comments of `copy`.
+/// These three begin the comments of `copy`.
 pub(super) const COPY_OF: &str = "# certkeeper copy of: ";
 pub(super) const COPIED: &str = "# certkeeper copied: ";
+pub(super) const INLINED: &str = "# certkeeper inlined: ";
 /// The owner of what all sites need, such as a port. No certificate can have this name.
 pub(super) const SHARED: &str = "(all)";
 
@@ -107,7 +108,7 @@ impl Region {
 }
 
 pub(super) fn is_marker(line: &str) -> bool {
-    [BEGIN, WAS, END, COPY_OF, COPIED]
+    [BEGIN, WAS, END, COPY_OF, COPIED, INLINED]
         .iter()
         .any(|marker| line.trim_ascii_start().starts_with(marker))
 }

@@ -1,7 +1,7 @@
 //! Where the sites have moved on from a certificate, with the command that catches up.
 
-use super::copy::Copy;
-use super::editor::spaced;
+use super::copy::{has_outdated_lines, lacks_ipv6};
+use super::editor::{redirects_to_https, spaced};
 use super::inspect::leaf_at;
 use super::needs::Needs;
 use super::plan::redirects_in;
@@ -50,20 +50,30 @@ pub(super) fn of_site(
             &command,
         );
     }
-    if Copy::at(layout, site).is_some_and(|copy| copy.is_outdated()) {
-        note(
-            "is certkeeper's copy of a site that has changed since it was copied",
-            &attach,
-        );
+    if wanted.is_used_by(&layout.sites[site]) && has_outdated_lines(layout, site) {
+        note(outdated_fault(layout, site), &attach);
     }
 
     let should_redirect = wanted.redirect == Some(true)
         && needs.unsecured.is_empty()
         && needs.redirects.keys().any(|redirect| redirect.site == site);
-    if should_redirect && redirects_in(layout, site, wanted.name.as_str()).is_empty() {
+    if should_redirect
+        && redirects_in(layout, site, wanted.name.as_str()).is_empty()
+        && !redirects_to_https(layout, &layout.sites[site])
+    {
         note("does not redirect to HTTPS", &attach);
     }
     notes
+}
+
+fn outdated_fault(layout: &Layout, site: usize) -> &'static str {
+    if layout.is_copy(site) {
+        "is certkeeper's copy of a site that has changed since it was copied"
+    } else if lacks_ipv6(layout, site) {
+        "listens on [::]:80, but has HTTPS only over IPv4"
+    } else {
+        "has the lines of an include that has changed since it was copied"
+    }
 }
 
 pub(super) fn expand_command(certificate: &str, names: &[Identifier]) -> String {
@@ -116,7 +126,7 @@ pub(super) fn kept_pair(layout: &Layout, wanted: &Wanted, needs: &Needs<'_>) -> 
         "to replace it, run: certkeeper add {}-{suffix} {} --{} --key-type {}",
         wanted.name,
         spaced(wanted.names()),
-        layout.server,
+        layout.server.name(),
         key_type.name()
     )))
 }

@@ -3,9 +3,22 @@
 use std::path::Path;
 use std::slice;
 
+use super::editor::{INDENT, enclosed, indented};
 use super::wanted::Wanted;
 use super::{apache, inspect, nginx, tree};
 use crate::config::{Certificate, WebServer};
+
+/// Behind a proxy that speaks HTTPS to the visitor, a redirect would loop.
+const NGINX_REDIRECT: [&str; 3] = [
+    "set $certkeeper_port $server_port;",
+    "if ($http_x_forwarded_proto = https) { set $certkeeper_port proxy; }",
+    "if ($certkeeper_port = 80) { return 301 https://$host$request_uri; }",
+];
+const APACHE_UNLESS_PROXIED: &str = "<If \"req_novary('X-Forwarded-Proto') != 'https'\">";
+const APACHE_SETTINGS: [&str; 2] = [
+    "SSLProtocol all -SSLv3 -TLSv1 -TLSv1.1",
+    "SSLCipherSuite ECDHE+AESGCM:ECDHE+CHACHA20",
+];
 
 /// It works before the server is installed.
 pub fn template_lines(
@@ -30,12 +43,11 @@ pub fn template_lines(
             ));
             lines.extend(nginx::route_lines(&wanted.webroot));
             if has_redirect {
-                lines.push(
-                    "if ($server_port = 80) { return 301 https://$host$request_uri; }".into(),
-                );
+                lines.extend(NGINX_REDIRECT.map(String::from));
             }
             if wanted.has_tls {
                 lines.push("listen 443 ssl;".into());
+                lines.extend([nginx::PROTOCOLS, nginx::CIPHERS].map(String::from));
                 lines.extend(nginx::pair_lines(pair));
             }
         }
@@ -43,11 +55,13 @@ pub fn template_lines(
             lines.push(format!("# In <VirtualHost *:80> for {name}"));
             lines.extend(apache::alias_route(&wanted.webroot, None));
             if has_redirect {
-                lines.extend(apache::redirect_all());
+                let redirect = indented(INDENT, &apache::redirect_all());
+                lines.extend(enclosed(APACHE_UNLESS_PROXIED, redirect, "</If>"));
             }
             if wanted.has_tls {
                 lines.push(format!("# In <VirtualHost *:443> for {name}, with mod_ssl"));
                 lines.push("SSLEngine on".into());
+                lines.extend(APACHE_SETTINGS.map(String::from));
                 lines.extend(apache::pair_lines(pair));
             }
         }
