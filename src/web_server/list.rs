@@ -1,10 +1,13 @@
 //! The list that `certkeeper sites` prints.
 
+mod key_type;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+pub use self::key_type::key_type_for;
 use super::editor::spaced;
 use super::inspect::leaf_at;
 use super::locate::{cached_layout, main_file, service_in};
@@ -12,7 +15,7 @@ use super::notes;
 use super::sites::{Layout, Pattern, Site};
 use super::wanted::Wanted;
 use crate::config::{Certificate, Config, WebServer};
-use crate::model::{CertificateName, Identifier, KeyType, Problem, Timestamp, text};
+use crate::model::{CertificateName, Identifier, Problem, Timestamp, text};
 use crate::pki::{Leaf, covers};
 
 /// One entry of `sites --json`.
@@ -246,56 +249,6 @@ pub fn names_of_sites(config: &Config, server: WebServer) -> Vec<Identifier> {
         return Vec::new();
     };
     layout.sites.iter().flat_map(Site::identifiers).collect()
-}
-
-/// The key type that the sites of these names need, if that is not the default. Their ciphers may
-/// suit only the algorithm that they have had.
-pub fn key_type_for(config: &Config, server: WebServer, names: &[Identifier]) -> Option<KeyType> {
-    let layout = cached_layout(server, service_in(&config.services, server)).ok()?;
-    let servings = names
-        .iter()
-        .flat_map(|name| layout.named(name).unwrap_or_default());
-    let sites: Vec<_> = servings
-        .map(|serving| &layout.sites[serving.site])
-        .collect();
-
-    let files = sites
-        .iter()
-        .filter(|site| site.has_tls())
-        .flat_map(|site| &site.certificates);
-    let key_types: Vec<_> = files.filter_map(|file| leaf_at(file)?.key_type).collect();
-    if key_types.is_empty() {
-        let needs_rsa = sites.iter().any(|site| has_only_rsa_ciphers(&layout, site));
-        return needs_rsa.then_some(KeyType::Rsa2048);
-    }
-
-    let chosen = key_types.iter().min_by_key(|key_type| key_type.is_rsa());
-    chosen
-        .copied()
-        .filter(|key_type| *key_type != KeyType::default())
-}
-
-fn has_only_rsa_ciphers(layout: &Layout, site: &Site) -> bool {
-    let blocks = [&site.node, &layout.root]
-        .into_iter()
-        .chain(layout.root.all("http"));
-    let mut settings =
-        blocks.flat_map(|block| block.all("ssl_ciphers").chain(block.all("sslciphersuite")));
-    let Some(setting) = settings.find(|setting| setting.args.len() == 1) else {
-        return false;
-    };
-
-    // A suite that names no key exchange has RSA's.
-    let is_for_rsa = |suite: &str| {
-        suite.contains("RSA")
-            || ["AES", "DES-"]
-                .iter()
-                .any(|start| suite.starts_with(start) && suite.contains("-SHA"))
-    };
-    let suites = setting.arg(0).split([':', ',', ' ']);
-    let mut added =
-        suites.filter(|suite| !suite.is_empty() && !suite.starts_with(['!', '-', '+', '@']));
-    added.all(is_for_rsa)
 }
 
 fn as_text<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,27 +1,20 @@
 //! Which site answers for a name at each address.
 
+mod address;
+mod pattern;
 #[cfg(test)]
 mod tests;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
-use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use regex_lite::Regex;
-
+pub(super) use self::address::{ANY, ANY_IPV6, Address, HTTP_PORT, HTTPS_PORT, split_address};
+pub(super) use self::pattern::{Pattern, Rank, Rule};
 use super::marks::Kind;
 use super::tree::{Files, Node};
 use crate::config::WebServer;
 use crate::model::{Identifier, Problem};
-
-pub(super) const ANY: &str = "*";
-pub(super) const ANY_IPV6: &str = "[::]";
-
-pub(super) const HTTP_PORT: u16 = 80;
-pub(super) const HTTPS_PORT: u16 = 443;
 
 /// A server's whole config, with the sites in it. Other types refer to a site by its index here.
 pub(super) struct Layout {
@@ -50,12 +43,6 @@ pub(super) struct Site {
     pub keys: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Listen {
     pub address: Address,
@@ -66,34 +53,6 @@ pub(super) struct Listen {
     /// Before nginx 1.25, HTTP/2 is an option of the address.
     pub is_http2: bool,
     pub proxy_protocol: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Pattern {
-    /// As written, in lower case unless it is a regular expression.
-    pub text: String,
-    pub rule: Rule,
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Rule {
-    Exact,
-    /// Among the patterns that match, the lowest rank wins, and then the first.
-    Matching {
-        rank: Rank,
-        /// `None` is an expression that we cannot run, and so may match any name.
-        regex: Option<Regex>,
-    },
-}
-
-/// The order in which a server tries patterns. Of nginx's wildcards, the longest comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
-    /// Apache takes the first block that matches in any way, even before a later exact name.
-    FileOrder,
-    LeadingWildcard(Reverse<usize>),
-    TrailingWildcard(Reverse<usize>),
-    Expression,
 }
 
 /// A pattern that may match a name. These sort in the order in which the server tries them.
@@ -121,112 +80,6 @@ pub(super) struct Group {
 pub(super) struct Serving<'a> {
     pub site: usize,
     pub group: &'a Group,
-}
-
-impl Address {
-    pub fn is_wildcard(&self) -> bool {
-        [ANY, ANY_IPV6].contains(&self.host.as_str())
-    }
-
-    pub fn is_loopback(&self) -> bool {
-        self.host.starts_with("127.") || ["[::1]", "localhost"].contains(&self.host.as_str())
-    }
-
-    pub fn is_ipv6(&self) -> bool {
-        self.host.starts_with('[')
-    }
-
-    /// Gives each address one spelling.
-    pub fn new(host: &str, port: u16) -> Self {
-        let host = match host.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
-            Ok(ipv6) => format!("[{ipv6}]"),
-            Err(_) if ["", "0.0.0.0", "_default_"].contains(&host) => ANY.into(),
-            Err(_) => host.to_ascii_lowercase(),
-        };
-        Self { host, port }
-    }
-
-    pub fn with_port(&self, port: u16) -> Self {
-        Self {
-            host: self.host.clone(),
-            port,
-        }
-    }
-
-    pub fn reach(&self) -> String {
-        match self.host.as_str() {
-            ANY => "127.0.0.1".into(),
-            ANY_IPV6 => "::1".into(),
-            host => host.trim_matches(['[', ']']).into(),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
-}
-
-/// `host:port`, `host` or `port`.
-pub(super) fn split_address(text: &str) -> (&str, Option<u16>) {
-    match text.rsplit_once(':') {
-        Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok()),
-        _ => text.parse().map_or((text, None), |port| (ANY, Some(port))),
-    }
-}
-
-impl Pattern {
-    pub fn exact(text: &str) -> Self {
-        Self {
-            text: text.trim_end_matches('.').to_ascii_lowercase(),
-            rule: Rule::Exact,
-        }
-    }
-
-    /// `*` is any text, and `?` any character.
-    pub fn wildcard(text: &str, rank: Rank) -> Self {
-        let text = text.to_ascii_lowercase();
-        let regex = regex_lite::escape(&text)
-            .replace(r"\*", ".*")
-            .replace(r"\?", ".");
-        Self {
-            text,
-            rule: Rule::Matching {
-                rank,
-                regex: Regex::new(&format!("^{regex}$")).ok(),
-            },
-        }
-    }
-
-    /// As a name that a certificate can have. One without a dot, such as `localhost`, is none.
-    pub fn identifier(&self) -> Option<Identifier> {
-        if !self.text.contains('.') || self.text.starts_with(['.', '~']) {
-            return None;
-        }
-        self.text.parse().ok()
-    }
-
-    /// An expression that we cannot run may match any name.
-    pub fn may_match(&self, name: &str) -> bool {
-        match &self.rule {
-            Rule::Exact => self.text == name,
-            Rule::Matching { regex, .. } => regex.as_ref().is_none_or(|regex| regex.is_match(name)),
-        }
-    }
-
-    pub fn is_exact(&self) -> bool {
-        matches!(self.rule, Rule::Exact)
-    }
-
-    /// What every name that matches must end in, from a dot on. It is empty if that is not known.
-    fn suffix(&self) -> &str {
-        if self.text.starts_with('~') {
-            return "";
-        }
-        let literal = self.text.rsplit(['*', '?']).next().unwrap_or_default();
-        literal.find('.').map_or("", |dot| &literal[dot..])
-    }
 }
 
 impl Site {
