@@ -1,5 +1,7 @@
 //! Where a certificate's names are served, and where they should be.
 
+pub(super) mod guard;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::sites::{ANY, ANY_IPV6, Address, HTTP_PORT, HTTPS_PORT, Layout, Serving};
@@ -43,6 +45,8 @@ pub(super) struct Needs<'a> {
 pub(super) struct NewTlsSite {
     pub names: Vec<Identifier>,
     pub addresses: Vec<Address>,
+    /// Where these names are served without TLS.
+    plain_addresses: Vec<Address>,
 }
 
 /// A port of a plain site, and the port that it should redirect to.
@@ -138,13 +142,16 @@ impl<'a> Needs<'a> {
 
     /// Each TLS address goes to the first plain site that leads to it.
     fn add_unsecured(&mut self, layout: &Layout, name: &Identifier, plain: &[Serving<'_>]) {
-        let mut taken = BTreeSet::new();
+        let mut takers = BTreeMap::new();
         for serving in plain {
-            for address in tls_addresses(layout, &serving.group.listen.address) {
-                if taken.insert(address.clone()) {
+            let plain_address = &serving.group.listen.address;
+            for address in tls_addresses(layout, plain_address) {
+                let taker = *takers.entry(address.clone()).or_insert(serving.site);
+                if taker == serving.site {
                     let site = self.unsecured.entry(serving.site).or_default();
                     push_new(&mut site.names, name);
                     push_new(&mut site.addresses, &address);
+                    push_new(&mut site.plain_addresses, plain_address);
                 }
             }
         }
@@ -169,7 +176,7 @@ fn redirect_port(layout: &Layout, plain: &Address, tls: &[Serving<'_>]) -> Optio
 }
 
 /// Where the names of a plain address get TLS. A new address never takes connections away from the
-/// sites of another.
+/// sites of another. So a site may get a wider address than it has, and then needs a [`guard`].
 fn tls_addresses(layout: &Layout, plain: &Address) -> BTreeSet<Address> {
     let exists = |address: &Address| layout.groups.contains_key(address);
 
@@ -188,6 +195,7 @@ fn tls_addresses(layout: &Layout, plain: &Address) -> BTreeSet<Address> {
             if other.port == HTTPS_PORT
                 && other.is_ipv6() == plain.is_ipv6()
                 && !exists(&other.with_port(plain.port))
+                && (other.is_wildcard() || guard::is_served_at(layout, plain, other))
             {
                 addresses.insert(other.clone());
             }
