@@ -256,7 +256,7 @@ fn count_operators_lines(layout: &Layout) -> usize {
     addresses + apache::count_module_users(layout)
 }
 
-fn line_id(line: &str) -> String {
+pub(super) fn line_id(line: &str) -> String {
     Fingerprint::of(line.trim_ascii())
         .to_string()
         .chars()

@@ -132,6 +132,11 @@ impl<'a> Needs<'a> {
             return;
         };
 
+        if tls_port == HTTPS_PORT && layout.owner_of_plain_site(plain.site).is_some() {
+            // That block does nothing but redirect.
+            return;
+        }
+
         let redirect = Redirect {
             site: plain.site,
             plain_port: address.port,

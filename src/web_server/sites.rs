@@ -207,6 +207,19 @@ impl Layout {
         node.body.is_some() && region.is_some_and(|region| region.mark.kind == Kind::Tls)
     }
 
+    /// The certificate for which we wrote the whole block, to give a TLS site port 80.
+    pub fn owner_of_plain_site(&self, site: usize) -> Option<&str> {
+        let node = &self.sites[site].node;
+        let mark = &self.files.region_of(node)?.mark;
+        (node.body.is_some() && mark.kind == Kind::Route).then_some(mark.owner.as_str())
+    }
+
+    /// We write lines for Apache's mod_rewrite only while it is loaded, but that may change.
+    pub fn has_mod_rewrite(&self) -> bool {
+        let mut loads = self.root.all("loadmodule");
+        loads.any(|node| node.arg(0) == "rewrite_module")
+    }
+
     /// The next block of the operator's.
     pub fn original_after(&self, copy: usize) -> Option<usize> {
         (copy + 1..self.sites.len()).find(|site| !self.is_copy(*site))

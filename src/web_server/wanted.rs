@@ -25,7 +25,7 @@ pub(super) struct Wanted {
     pub redirect: Option<bool>,
     pub webroot: PathBuf,
     pub pair: Pair,
-    /// That of a certificate for the same names with the other algorithm.
+    /// That of a certificate for all these names with the other algorithm.
     pub twin: Option<Pair>,
     /// The files that hold the current chain.
     chains: Vec<PathBuf>,
@@ -98,6 +98,10 @@ impl Wanted {
             served_before: served.collect(),
             ..self.clone()
         }
+    }
+
+    pub fn retain_names(&mut self, is_kept: impl Fn(&Identifier) -> bool) {
+        self.names.retain(|name| is_kept(&name.identifier));
     }
 
     /// For files that are not there: no site counts as using them.
@@ -220,16 +224,23 @@ impl Wanted {
         names
     }
 
+    fn has_route(&self, layout: &Layout, site: usize) -> bool {
+        layout.sites[site].mentions(&self.webroot) && !self.has_broken_route(layout, site)
+    }
+
+    /// Whether the site has a route whose module is no longer loaded.
+    pub fn has_broken_route(&self, layout: &Layout, site: usize) -> bool {
+        let webroot = self.webroot.to_string_lossy();
+        let mut conditions = layout.sites[site].node.all("rewritecond");
+        conditions.any(|node| node.arg(0).contains(&*webroot)) && !layout.has_mod_rewrite()
+    }
+
     pub fn sites_without_route(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {
-        names_by_site(&needs.routed, |site| {
-            !layout.sites[site].mentions(&self.webroot)
-        })
+        names_by_site(&needs.routed, |site| !self.has_route(layout, site))
     }
 
     pub fn tls_sites_without_route(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {
-        names_by_site(&needs.routed_over_tls, |site| {
-            !layout.sites[site].mentions(&self.webroot)
-        })
+        names_by_site(&needs.routed_over_tls, |site| !self.has_route(layout, site))
     }
 
     pub fn sites_with_other_certificate(&self, layout: &Layout, needs: &Needs<'_>) -> NamesBySite {

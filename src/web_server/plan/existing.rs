@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use crate::model::Problem;
 use crate::web_server::copy::{Copy, Earlier};
@@ -10,6 +11,9 @@ use crate::web_server::marks::{Kind, Mark, Region, SHARED};
 use crate::web_server::needs::Needs;
 use crate::web_server::sites::{Layout, Site};
 use crate::web_server::wanted::Wanted;
+
+/// Each of our redirects has a line with one of these.
+const REDIRECT_WORDS: [&str; 2] = ["$certkeeper_origin", "%{SERVER_NAME} =~ /^("];
 
 /// A region, and the site that it lies in or holds.
 #[derive(Clone, Copy)]
@@ -126,14 +130,39 @@ impl Lines<'_> {
     pub fn are_misplaced(&self, kind: Kind) -> bool {
         self.of_kind(kind).any(|placed| {
             let is_own = placed.region.mark.owner == self.wanted.name.as_str();
-            // The original of a copy has lost its names, and that by our own edit.
-            let is_original = kind == Kind::Tls
-                && !placed.region.is_insertion()
-                && !self.wanted.is_used_by(&self.layout.sites[placed.site]);
-            !is_own
-                || !(self.sites.contains(&placed.site)
-                    || is_original
-                    || self.is_shadowed(placed.site))
+            let is_needed = self.sites.contains(&placed.site)
+                || self.is_in_original(placed)
+                || self.is_shadowed(placed.site);
+            !is_own || !is_needed
+        })
+    }
+
+    /// Whether it is in the original of a copy, which has lost its names by our own edit. The route
+    /// that the copy was given stays there for as long as the copy does.
+    fn is_in_original(&self, placed: &Placed<'_>) -> bool {
+        if self.wanted.is_used_by(&self.layout.sites[placed.site]) {
+            return false;
+        }
+        if placed.region.mark.kind == Kind::Tls {
+            return !placed.region.is_insertion();
+        }
+
+        // A twin may have written the copy.
+        let has_taken_names = |other: &Placed<'_>| {
+            let mark = &other.region.mark;
+            mark.kind == Kind::Tls && mark.owner != SHARED && !other.region.is_insertion()
+        };
+        regions_of(self.layout, placed.site)
+            .iter()
+            .any(has_taken_names)
+            && !self.are_misplaced(Kind::Tls)
+    }
+
+    /// Whether some hold a route whose module is no longer loaded. A copy has its original's.
+    pub fn have_broken_route(&self, kind: Kind) -> bool {
+        self.of_kind(kind).any(|placed| {
+            (kind == Kind::Route || self.layout.is_copy(placed.site))
+                && self.wanted.has_broken_route(self.layout, placed.site)
         })
     }
 
@@ -145,14 +174,18 @@ impl Lines<'_> {
         names.iter().map(ToString::to_string).any(has)
     }
 
-    /// Whether our lines give the certificate to a name that it is not for.
-    pub fn have_lost_a_name(&self) -> bool {
-        let sites = self.tls_sites().into_iter();
-        sites.map(|site| &self.layout.sites[site]).any(|site| {
-            self.wanted.is_used_by(site)
-                && !site.is_main_server()
-                && !self.wanted.covers_all(&self.layout.names_left_to(site))
-        })
+    /// The names to which these lines give a certificate that is not for them.
+    pub fn names_lacking_in(&self, wanted: &Wanted) -> BTreeSet<String> {
+        let mut lacking = BTreeSet::new();
+        for index in self.tls_sites() {
+            let site = &self.layout.sites[index];
+            if wanted.is_used_by(site) && !site.is_main_server() {
+                let mut names = self.layout.names_left_to(site);
+                names.retain(|name| !wanted.covers_all(slice::from_ref(name)));
+                lacking.extend(names.into_iter().map(|name| name.text));
+            }
+        }
+        lacking
     }
 
     pub fn has_outdated_copy(&self) -> bool {
@@ -268,7 +301,7 @@ pub(in crate::web_server) fn tls_owners(layout: &Layout, site: usize) -> Vec<&st
         .collect()
 }
 
-/// The lines of a certificate's redirects in a site.
+/// The lines of a certificate's redirects in a site, as far as the server can run them.
 pub(in crate::web_server) fn redirects_in<'a>(
     layout: &'a Layout,
     site: usize,
@@ -276,8 +309,18 @@ pub(in crate::web_server) fn redirects_in<'a>(
 ) -> Vec<&'a str> {
     let mut lines = Vec::new();
     for Placed { file, region, .. } in regions_of(layout, site) {
-        if region.mark.kind == Kind::Redirect && region.mark.owner == owner {
-            lines.extend(region.lines(&layout.files.sources[file].text));
+        if region.mark.owner != owner {
+            continue;
+        }
+
+        let mut found: Vec<_> = region.lines(&layout.files.sources[file].text).collect();
+        if region.mark.kind != Kind::Redirect {
+            // In a block of ours, a redirect has no comments of its own.
+            found.retain(|line| REDIRECT_WORDS.iter().any(|word| line.contains(word)));
+        }
+        let needs_module = found.iter().any(|line| line.starts_with("Rewrite"));
+        if !needs_module || layout.has_mod_rewrite() {
+            lines.extend(found);
         }
     }
     lines

@@ -1,19 +1,28 @@
 //! The edits that attach and detach certificates. Lines that fall short are undone, and then written
 //! anew. So a second run changes nothing.
 
+mod detach;
 mod existing;
 mod rounds;
+#[cfg(test)]
+mod tests;
+mod twins;
+mod work;
 
 use std::collections::{BTreeSet, HashMap};
+use std::iter;
 
-use self::existing::{Existing, RegionSet};
+pub(super) use self::detach::detach;
+use self::existing::{Existing, Lines};
 pub(super) use self::existing::{redirects_in, tls_owners};
+use self::twins::is_in_use;
+use self::work::{Work, with_routes};
 use super::draft::Draft;
 use super::editor::{Dialect, Job};
 use super::marks::Kind;
 use super::sites::{Layout, Site};
 use super::wanted::Wanted;
-use crate::model::{CertificateName, Identifier, Problem};
+use crate::model::{CertificateName, Problem};
 
 /// Which of a certificate's lines are written.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -91,19 +100,12 @@ impl Refusals {
     }
 }
 
-/// What is undone, and what is then written.
-#[derive(Default)]
-struct Work {
-    undone: RegionSet,
-    routes: Vec<Job>,
-    tls: Vec<Job>,
-    redirects: Vec<Job>,
-    outcome: Outcome,
-}
-
 impl Attach<'_> {
     pub fn apply(&self, draft: &mut Draft) -> Result<Outcome, Refusals> {
-        let twins = self.twins()?;
+        let twins = match self.scope {
+            Scope::Route => HashMap::new(),
+            Scope::All | Scope::BeforeOrder => twins::of(self.chosen, self.others)?,
+        };
         if self.scope != Scope::All {
             existing::undo_broken_tls(draft, self.chosen)?;
         }
@@ -124,42 +126,6 @@ impl Attach<'_> {
         Ok(work.outcome)
     }
 
-    /// A site has one certificate for each algorithm. Two more would take it from each other for
-    /// ever.
-    fn twins(&self) -> Result<HashMap<&CertificateName, &Wanted>, Refusals> {
-        let mut twins = HashMap::new();
-        if self.scope == Scope::Route {
-            return Ok(twins);
-        }
-
-        let mut owners = HashMap::<Identifier, Vec<&Wanted>>::new();
-        for wanted in self.others.iter().chain(self.chosen) {
-            for name in wanted.names().into_iter().filter(|_| wanted.has_tls) {
-                owners.entry(name).or_default().push(wanted);
-            }
-        }
-
-        let mut refusals = Vec::new();
-        for wanted in self.chosen.iter().filter(|wanted| wanted.has_tls) {
-            for name in wanted.names() {
-                let mut rivals = owners[&name].clone();
-                rivals.retain(|other| other.name != wanted.name);
-                match rivals[..] {
-                    [] => {}
-                    [other] if are_twins(wanted, other) => {
-                        twins.insert(&wanted.name, other);
-                    }
-                    [other, ..] => {
-                        refusals.push(Refusal::of(&wanted.name, shared_name(&name, other)));
-                        break;
-                    }
-                }
-            }
-        }
-        Refusals::unless_empty(refusals)?;
-        Ok(twins)
-    }
-
     fn add_work(
         &self,
         work: &mut Work,
@@ -174,7 +140,7 @@ impl Attach<'_> {
 
         let lacks_route =
             !needs.unreachable.is_empty() || !wanted.sites_without_route(layout, &needs).is_empty();
-        if lacks_route || lines.are_misplaced(Kind::Route) {
+        if lacks_route || fall_short(&lines, Kind::Route) {
             work.undone.extend(&lines, Kind::Route);
         }
         work.routes.push(job());
@@ -182,17 +148,25 @@ impl Attach<'_> {
             return Ok(());
         }
 
-        let to_replace = wanted.sites_with_other_certificate(layout, &needs);
-        let is_outdated = lines.has_outdated_copy();
-        let lacks_tls = !to_replace.is_empty() || !needs.unsecured.is_empty();
-        if lacks_tls || is_outdated || lines.are_misplaced(Kind::Tls) || lines.have_lost_a_name() {
-            let may_replace = |site: &usize| (self.is_ready)(wanted, Some(&layout.sites[*site]));
-            if !(self.is_ready)(wanted, None) || !to_replace.keys().all(may_replace) {
+        // Either of two twins may have written the lines of both.
+        let twin_lines =
+            twin.and_then(|twin| Some(existing.lines_of(twin, &twin.needs(layout).ok()?)));
+        let both = || iter::once(&lines).chain(&twin_lines);
+        let is_outdated = both().any(Lines::has_outdated_copy);
+        let has_lost_a_name = both().any(|lines| !lines.names_lacking_in(wanted).is_empty());
+        let lacks_tls = !needs.unsecured.is_empty()
+            || !wanted
+                .sites_with_other_certificate(layout, &needs)
+                .is_empty();
+
+        if lacks_tls || is_outdated || has_lost_a_name || fall_short(&lines, Kind::Tls) {
+            let twin = twin.filter(|twin| is_in_use(layout, twin) || self.joins(layout, twin));
+            let larger = twin.filter(|twin| twins::is_larger(twin, wanted));
+            let mut written = iter::once(wanted).chain(larger);
+            if !written.all(|wanted| self.may_write_tls(layout, wanted)) {
                 work.outcome.deferred.push(wanted.name.clone());
                 return Ok(());
             }
-
-            let twin = twin.filter(|twin| is_in_use(layout, twin) || self.joins(layout, twin));
             work.add_tls(existing, wanted, twin)?;
         }
         if is_outdated {
@@ -209,6 +183,14 @@ impl Attach<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether its files are ready for all the sites that lack them.
+    fn may_write_tls(&self, layout: &Layout, wanted: &Wanted) -> bool {
+        let needs = wanted.needs(layout).unwrap_or_default();
+        let to_replace = wanted.sites_with_other_certificate(layout, &needs);
+        let may_replace = |site: &usize| (self.is_ready)(wanted, Some(&layout.sites[*site]));
+        (self.is_ready)(wanted, None) && to_replace.keys().all(may_replace)
     }
 
     /// Whether a twin gets its TLS lines in this very edit.
@@ -228,133 +210,6 @@ impl Attach<'_> {
     }
 }
 
-/// Undoes the edits of `owners`. One of the `others` that relied on their lines gets its own.
-pub(super) fn detach(
-    dialect: &dyn Dialect,
-    draft: &mut Draft,
-    owners: &BTreeSet<String>,
-    detached: &[Wanted],
-    others: &[Wanted],
-) -> Result<(), Refusals> {
-    let existing = Existing::new(&draft.layout, detached.iter().chain(others));
-    let mut work = Work::default();
-    for owner in owners {
-        work.undone.add_all_of(owner);
-    }
-
-    for other in others {
-        let twin = detached.iter().find(|twin| are_twins(other, twin));
-        if let Some(twin) = twin
-            && is_in_use(&draft.layout, other)
-        {
-            let mut job = work.undo_tls(&existing, other)?;
-            job.earlier.join(work.undo_tls(&existing, twin)?.earlier);
-            work.tls.push(job);
-        }
-    }
-
-    let others = with_routes(&draft.layout, others);
-    work.apply(dialect, draft, &others)
-}
-
-impl Work {
-    /// The lines of twins lie in one place, and are written by one of the two.
-    fn add_tls(
-        &mut self,
-        existing: &Existing<'_>,
-        wanted: &Wanted,
-        twin: Option<&Wanted>,
-    ) -> Result<(), Problem> {
-        let Some(twin) = twin else {
-            let job = self.undo_tls(existing, wanted)?;
-            self.tls.push(job);
-            return Ok(());
-        };
-        if self.tls.iter().any(|job| job.wanted.name == twin.name) {
-            return Ok(());
-        }
-
-        let mut job = self.undo_tls(existing, wanted)?;
-        job.earlier.join(self.undo_tls(existing, twin)?.earlier);
-        job.wanted.twin = Some(twin.pair.clone());
-        self.tls.push(job);
-        Ok(())
-    }
-
-    /// Returns the job that writes them again.
-    fn undo_tls(&mut self, existing: &Existing<'_>, wanted: &Wanted) -> Result<Job, Problem> {
-        let needs = wanted.needs(existing.layout)?;
-        let lines = existing.lines_of(wanted, &needs);
-        self.undone.extend(&lines, Kind::Tls);
-        Ok(Job {
-            wanted: wanted.remembering(&needs),
-            earlier: lines.earlier(),
-        })
-    }
-
-    fn add_redirect(&mut self, job: Job, unredirected: &[Identifier]) {
-        for name in unredirected {
-            let what = format!(
-                "{name} is not redirected, since it has TLS only on an address of the loopback \
-                 interface"
-            );
-            self.outcome.warnings.push(Problem::new(what));
-        }
-        self.outcome.redirected.insert(job.wanted.name.clone());
-        self.redirects.push(job);
-    }
-
-    fn apply(
-        &self,
-        dialect: &dyn Dialect,
-        draft: &mut Draft,
-        others: &[Job],
-    ) -> Result<(), Refusals> {
-        let copies = self.tls.iter().flat_map(|job| &job.earlier.copies);
-        let copies: Vec<_> = copies.map(|copy| copy.body.as_str()).collect();
-        draft.undo_with_copies(|path, region| self.undone.has(path, region), &copies)?;
-
-        rounds::add_routes(dialect, draft, &self.routes, others)?;
-        rounds::add_tls(dialect, draft, &self.tls)?;
-        rounds::set_redirects(dialect, draft, &self.redirects)?;
-        Ok(draft.undo_unused()?)
-    }
-}
-
-/// Those that have a route now, and so must have one afterwards.
-fn with_routes(layout: &Layout, certificates: &[Wanted]) -> Vec<Job> {
-    let mut jobs = Vec::new();
-    for wanted in certificates {
-        if let Ok(needs) = wanted.needs(layout)
-            && wanted.sites_without_route(layout, &needs).is_empty()
-        {
-            jobs.push(Job::from(wanted.remembering(&needs)));
-        }
-    }
-    jobs
-}
-
-fn is_in_use(layout: &Layout, wanted: &Wanted) -> bool {
-    let Ok(needs) = wanted.needs(layout) else {
-        return false;
-    };
-    let mut secured = needs.secured.iter();
-    secured.any(|(_, serving)| wanted.is_used_by(&layout.sites[serving.site]))
-}
-
-fn are_twins(one: &Wanted, other: &Wanted) -> bool {
-    let names = |wanted: &Wanted| BTreeSet::from_iter(wanted.names());
-    one.has_tls
-        && other.has_tls
-        && one.pair.is_rsa != other.pair.is_rsa
-        && names(one) == names(other)
-}
-
-fn shared_name(name: &Identifier, other: &Wanted) -> Problem {
-    let what = format!(
-        "{name} is also in the certificate {}. A site has only one, or an RSA and an ECDSA one \
-         for the same names",
-        other.name
-    );
-    Problem::new(what).with_fix("take the name or `web_server` off one of them")
+fn fall_short(lines: &Lines<'_>, kind: Kind) -> bool {
+    lines.are_misplaced(kind) || lines.have_broken_route(kind)
 }

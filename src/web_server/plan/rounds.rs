@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 
 use super::{Refusal, Refusals, redirects_in};
+use crate::config::WebServer;
 use crate::model::Problem;
 use crate::web_server::draft::Draft;
-use crate::web_server::editor::{Dialect, Editor, Job, Sharing};
+use crate::web_server::editor::{Dialect, Editor, Job, Sharing, spaced};
 use crate::web_server::marks::Kind;
-use crate::web_server::needs::Needs;
+use crate::web_server::needs::{Needs, names_by_site};
 use crate::web_server::sites::Layout;
+use crate::web_server::tree::{Node, stored};
 
 /// `others` get only the route on port 80 that they have had.
 pub(super) fn add_routes(
@@ -27,6 +29,7 @@ pub(super) fn add_routes(
             let mut sites = editor.wanted.sites_without_route(layout, needs);
             if are_chosen {
                 sites.extend(editor.wanted.tls_sites_without_route(layout, needs));
+                extend_plain_sites(editor, needs);
             }
 
             for site in sites.into_keys().filter(|site| routed.insert(*site)) {
@@ -38,6 +41,27 @@ pub(super) fn add_routes(
         })?;
     }
     Ok(())
+}
+
+/// Our own block for port 80 gets the names with TLS that reach it only as the default.
+fn extend_plain_sites(editor: &mut Editor<'_>, needs: &Needs<'_>) {
+    let layout = editor.layout;
+    let wanted = editor.wanted;
+    let unnamed = needs.routed.iter().filter(|(name, serving)| {
+        serving.group.site_for(&name.to_string()).is_none() && layout.has_tls_for(name)
+    });
+    let is_own = |site: usize| layout.owner_of_plain_site(site) == Some(wanted.name.as_str());
+
+    for (site, names) in names_by_site(unnamed, is_own) {
+        let block = &layout.sites[site].node;
+        let names = spaced(names);
+        if layout.server == WebServer::Apache {
+            editor.at_top(block, vec![format!("ServerAlias {names}")]);
+        } else if let Some(node) = block.all("server_name").next() {
+            let line = format!("server_name {} {names};", spaced(&node.args));
+            editor.replace(node, vec![stored(&line)]);
+        }
+    }
 }
 
 pub(super) fn add_tls(
@@ -121,9 +145,31 @@ pub(super) fn set_redirects(
         let layout = editor.layout;
         for (redirect, names) in &needs.redirects {
             let lines = dialect.redirect_lines(layout, redirect, names);
-            editor.at_top(&layout.sites[redirect.site].node, lines);
+            add_redirect(editor, &layout.sites[redirect.site].node, lines);
         }
     })
+}
+
+/// In a block of ours, neither the redirect nor the route before it has comments of its own.
+fn add_redirect(editor: &mut Editor<'_>, block: &Node, lines: Vec<String>) {
+    let files = &editor.layout.files;
+    if files.region_of(block).is_none() {
+        editor.at_top(block, lines);
+        return;
+    }
+
+    let text = files.text_of(block);
+    if lines.iter().all(|line| text.contains(line.trim_ascii())) {
+        return;
+    }
+
+    let webroot = stored(&editor.wanted.webroot.to_string_lossy());
+    let is_route = |node: &Node| files.text_of(node).contains(&webroot);
+    let route_end = block.children.iter().rposition(is_route);
+    match route_end.and_then(|last| block.children.get(last + 1)) {
+        Some(next) => editor.before(next, lines),
+        None => editor.at_top(block, lines),
+    }
 }
 
 fn has_redirects(dialect: &dyn Dialect, layout: &Layout, job: &Job) -> bool {
