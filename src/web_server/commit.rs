@@ -5,44 +5,28 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
+use super::control::Server;
 use super::journal::{Attached, Change, Journal, Unfinished};
 use super::plan::{Refusal, Refusals};
 use super::proof::{Before, Difference, DifferenceKind, Proof};
-use super::running::Generation;
-use super::self_test::{self, PATIENCE, Routes};
+use super::self_test::{PATIENCE, Routes};
 use super::tree;
 use super::write::{is_our_write, rewrite};
-use crate::config::{Config, WebServer};
-use crate::delivery::reload;
-use crate::delivery::target::{Batch, Reloaded};
-use crate::model::{CertificateName, Problem, Service, text};
+use crate::delivery::target::Reloaded;
+use crate::model::{Problem, text};
 use crate::os::file::{self, At};
-use crate::os::process::{self, RunOptions};
 use crate::os::signals::Signals;
-use crate::store::files::StateDir;
 
 /// Long enough for another command to test and reload a large config, and to put it back.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(300);
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A reload may take this many times as long as the server's test of the same config.
-const RELOAD_FACTOR: u32 = 5;
 /// How long a server that has loaded its config may take to serve a token.
 const ROUTE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Lets a limit on requests forget ours, before those of the CA come.
 const LIMIT_PAUSE: Duration = Duration::from_secs(5);
-
-/// A server, and the certificates for which its config is edited.
-#[derive(Clone, Copy)]
-pub(super) struct Server<'a> {
-    pub config: &'a Config,
-    pub kind: WebServer,
-    pub service: &'a Service,
-    pub main: &'a Path,
-    pub names: &'a [CertificateName],
-}
 
 /// The right to edit one server's config.
 pub(super) struct Transaction<'a> {
@@ -329,81 +313,6 @@ impl Difference {
             None => Refusal::general(difference.problem),
         };
         differences.into_iter().map(refusal).collect()
-    }
-}
-
-impl<'a> Server<'a> {
-    /// For no certificate in particular.
-    pub fn new(config: &'a Config, kind: WebServer, service: &'a Service, main: &'a Path) -> Self {
-        Self {
-            config,
-            kind,
-            service,
-            main,
-            names: &[],
-        }
-    }
-
-    /// Returns how long it took.
-    async fn test(&self) -> Result<Duration, Problem> {
-        let began = Instant::now();
-        if let Some(test) = &self.service.test {
-            let options = RunOptions {
-                timeout: self.service.timeout,
-                ..RunOptions::default()
-            };
-            process::run(test, options).await?;
-        }
-        Ok(began.elapsed())
-    }
-
-    pub async fn test_unchanged(&self) -> Result<Duration, Problem> {
-        let context = format!(
-            "the config of {} is already broken, so nothing was changed",
-            self.kind
-        );
-        self.test().await.map_err(|error| error.context(context))
-    }
-
-    /// Once an edit that failed is put back: its error, unless the config fails without it too.
-    async fn blame(&self, error: Problem) -> Problem {
-        self.test_unchanged().await.err().unwrap_or(error)
-    }
-
-    /// Also returns whether the server's new workers were seen.
-    async fn reload_and_wait(&self, test_took: Duration) -> Result<(Reloaded, bool), Problem> {
-        let generation = Generation::of(self.kind, self.main);
-        let reloaded = self.reload().await?;
-        if reloaded == Reloaded::Done {
-            let patience = PATIENCE + RELOAD_FACTOR * test_took;
-            self_test::wait_until_loaded(self.kind, generation.as_ref(), patience).await?;
-        }
-        Ok((reloaded, generation.is_some()))
-    }
-
-    /// The config has just been tested, and is not tested again.
-    async fn reload(&self) -> Result<Reloaded, Problem> {
-        let service = Service {
-            test: None,
-            ..self.service.clone()
-        };
-        let list_file = self
-            .config
-            .path
-            .with_file_name(format!(".{}-reload", service.name));
-        let certs_dir = StateDir::new(&self.config.state_dir).certs();
-        let batch = Batch {
-            certificates: self.names,
-            certs_dir: &certs_dir,
-            list_file: &list_file,
-            retry: false,
-        };
-        let reloaded = reload::reload(&service, batch).await;
-
-        // A file that stays is replaced by the next reload.
-        let _ = file::remove(&list_file.with_added_extension("ended"));
-        let _ = file::remove(&list_file);
-        reloaded
     }
 }
 

@@ -5,7 +5,8 @@
 use std::fs::File;
 use std::path::PathBuf;
 
-use super::commit::{Server, Transaction};
+use super::commit::Transaction;
+use super::control::Server;
 use super::draft::Direction;
 use super::journal::{Attached, Journal, Unfinished};
 use super::plan::{Refusals, Scope};

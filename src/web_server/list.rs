@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
+pub(super) use self::key_type::has_only_rsa_ciphers;
 pub use self::key_type::key_type_for;
 use super::editor::spaced;
 use super::inspect::leaf_at;

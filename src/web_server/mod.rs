@@ -9,6 +9,7 @@
 
 mod apache;
 mod commit;
+mod control;
 mod copy;
 mod draft;
 mod edit;
@@ -19,6 +20,7 @@ mod inspect;
 mod journal;
 mod list;
 mod locate;
+mod loops;
 mod marks;
 mod needs;
 mod nginx;

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::apache::Apache;
-use super::commit::{PlannedEdit, Server, Transaction};
+use super::commit::{PlannedEdit, Transaction};
+use super::control::Server;
 use super::draft::{Direction, Draft};
 use super::edit::{Mode, Options, Receipt, Report};
 use super::editor::Dialect;
 use super::inspect::{leaf_at, replaced_pair};
 use super::journal::{Attached, Journal, Unfinished};
+use super::list::has_only_rsa_ciphers;
 use super::nginx::{Http2, Nginx};
-use super::plan::{self, Attach, Refusals, Scope};
+use super::plan::{self, Attach, Refusal, Refusals, Scope};
 use super::proof::Edited;
 use super::self_test::{Routes, test_token_path};
 use super::sites::{Layout, Site};
@@ -152,7 +154,9 @@ impl ServerEdit<'_> {
             return self.plan_attach(&*dialect, draft, chosen, &others, report);
         }
 
-        plan::detach(&*dialect, draft, &asked, &chosen, &others)?;
+        report
+            .warnings
+            .extend(plan::detach(&*dialect, draft, &asked, &chosen, &others)?);
         Ok(PlannedEdit {
             changes: draft.changes(self.direction),
             attached: attached_in(draft, others.iter()),
@@ -192,6 +196,9 @@ impl ServerEdit<'_> {
         report.has_planned = true;
 
         let new = &draft.layout;
+        if matches!(mode, Mode::Check | Mode::Trial) && !self.options.force {
+            check_key_types(new, &chosen)?;
+        }
         if mode != Mode::Preview {
             sockets::check_new(&sockets::of_sites(&old), new)?;
         }
@@ -248,6 +255,30 @@ impl ServerEdit<'_> {
             .map(|certificate| Wanted::new(certificate, &config.state_dir, layout))
             .collect()
     }
+}
+
+/// The proof speaks TLS 1.3 where it can, and would miss that older clients are locked out.
+fn check_key_types(layout: &Layout, chosen: &[Wanted]) -> Result<(), Refusals> {
+    let mut refusals = Vec::new();
+    for wanted in chosen
+        .iter()
+        .filter(|wanted| wanted.has_tls && !wanted.pair.is_rsa)
+    {
+        let needs_rsa = |site: &usize| {
+            let site = &layout.sites[*site];
+            site.has_tls() && site.certificates.len() == 1 && has_only_rsa_ciphers(layout, site)
+        };
+        let sites = wanted.needs(layout).unwrap_or_default().sites();
+        if let Some(site) = sites.into_iter().find(needs_rsa) {
+            let what = format!(
+                "the site at {} has only ciphers for RSA keys",
+                layout.place_of(site)
+            );
+            let problem = Problem::new(what).with_fix("add --key-type rsa-2048");
+            refusals.push(Refusal::of(&wanted.name, problem));
+        }
+    }
+    Refusals::unless_empty(refusals)
 }
 
 fn trial_pair(layout: &Layout) -> PathBuf {

@@ -15,10 +15,6 @@ const NGINX_REDIRECT: [&str; 3] = [
     "if ($certkeeper_port = 80) { return 301 https://$host$request_uri; }",
 ];
 const APACHE_UNLESS_PROXIED: &str = "<If \"req_novary('X-Forwarded-Proto') != 'https'\">";
-const APACHE_SETTINGS: [&str; 2] = [
-    "SSLProtocol all -SSLv3 -TLSv1 -TLSv1.1",
-    "SSLCipherSuite ECDHE+AESGCM:ECDHE+CHACHA20",
-];
 
 /// It works before the server is installed.
 pub fn template_lines(
@@ -61,7 +57,7 @@ pub fn template_lines(
             if wanted.has_tls {
                 lines.push(format!("# In <VirtualHost *:443> for {name}, with mod_ssl"));
                 lines.push("SSLEngine on".into());
-                lines.extend(APACHE_SETTINGS.map(String::from));
+                lines.extend([apache::PROTOCOLS, apache::CIPHERS].map(String::from));
                 lines.extend(apache::pair_lines(pair));
             }
         }

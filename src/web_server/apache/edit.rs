@@ -11,14 +11,14 @@ use crate::web_server::editor::{
     spaced, stays_out_of_copies,
 };
 use crate::web_server::marks::Kind;
-use crate::web_server::needs::{NewTlsSite, Redirect};
+use crate::web_server::needs::{NewTlsSite, Redirect, guard};
 use crate::web_server::sites::{HTTP_PORT, Layout, Site};
 use crate::web_server::tree::{Node, stored};
 use crate::web_server::wanted::Pair;
 
 const HTTP2: &str = "Protocols h2 http/1.1";
-const PROTOCOLS: &str = "SSLProtocol all -SSLv3 -TLSv1 -TLSv1.1";
-const CIPHERS: &str = "SSLCipherSuite ECDHE+AESGCM:ECDHE+CHACHA20";
+pub(in crate::web_server) const PROTOCOLS: &str = "SSLProtocol all -SSLv3 -TLSv1 -TLSv1.1";
+pub(in crate::web_server) const CIPHERS: &str = "SSLCipherSuite ECDHE+AESGCM:ECDHE+CHACHA20";
 /// What Debian's `ssl.conf` has. No operator has chosen it.
 const PACKAGED_SETTINGS: [&str; 2] = ["all -SSLv3", "HIGH:!aNULL"];
 /// These define something for the whole server, and may be given only once.
@@ -59,6 +59,7 @@ impl Dialect for Apache {
         let layout = editor.layout;
         let mut head = vec!["SSLEngine on".into()];
         head.extend(settings(editor, site));
+        head.extend(guard::lines(editor, site, tls));
         let loops = self_redirects(&site.node, &tls.names);
         let body = copy_body(editor, site, &loops, &copied::announces_http);
         let body = copy(

@@ -17,7 +17,7 @@ mod sites;
 mod tests;
 mod variables;
 
-pub(super) use self::edit::{Apache, pair_lines};
+pub(super) use self::edit::{Apache, CIPHERS, PROTOCOLS, pair_lines};
 pub(super) use self::late::unused_macro_calls;
 pub(super) use self::load::Startup;
 pub(super) use self::loops::self_redirects;

@@ -33,7 +33,7 @@ pub fn key_type_for(config: &Config, server: WebServer, names: &[Identifier]) ->
         .filter(|key_type| *key_type != KeyType::default())
 }
 
-fn has_only_rsa_ciphers(layout: &Layout, site: &Site) -> bool {
+pub(in crate::web_server) fn has_only_rsa_ciphers(layout: &Layout, site: &Site) -> bool {
     let blocks = [&site.node, &layout.root]
         .into_iter()
         .chain(layout.root.all("http"));

@@ -15,7 +15,7 @@ use crate::web_server::editor::{
     spaced, stays_out_of_copies,
 };
 use crate::web_server::marks::Kind;
-use crate::web_server::needs::{NewTlsSite, Redirect};
+use crate::web_server::needs::{NewTlsSite, Redirect, guard};
 use crate::web_server::sites::{HTTP_PORT, Layout, Site};
 use crate::web_server::tree::Node;
 use crate::web_server::wanted::Pair;
@@ -59,11 +59,15 @@ impl Dialect for Nginx {
         let layout = editor.layout;
         let mut lines = tls_listen_lines(editor, site, &tls.addresses, self.http2);
         lines.extend(self.settings(editor, site));
+        let guard = guard::lines(editor, site, tls);
+        let has_guard = !guard.is_empty();
+        lines.extend(guard);
 
         let loops = self_redirects(site, &tls.names);
         let earlier = editor.earlier.copy_for(&tls.names);
         let needs_copy = !editor.wanted.covers_all(&site.names)
             || !loops.is_empty()
+            || has_guard
             || site.has_tls()
             || sharing == Sharing::WithAnother
             || earlier.is_some_and(|copy| copy.has_more_than(layout, site));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::slice;
 
 use crate::model::Problem;
-use crate::web_server::copy::{Copy, Earlier};
+use crate::web_server::copy::{Copy, Earlier, has_outdated_lines};
 use crate::web_server::draft::Draft;
 use crate::web_server::marks::{Kind, Mark, Region, SHARED};
 use crate::web_server::needs::Needs;
@@ -189,10 +189,8 @@ impl Lines<'_> {
     }
 
     pub fn has_outdated_copy(&self) -> bool {
-        let copies = self.tls_sites().into_iter();
-        copies
-            .filter_map(|site| Copy::at(self.layout, site))
-            .any(|copy| copy.is_outdated())
+        let mut sites = self.tls_sites().into_iter();
+        sites.any(|site| has_outdated_lines(self.layout, site))
     }
 
     /// One under another name counts if it is for these names.

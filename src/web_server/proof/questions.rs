@@ -7,7 +7,7 @@ use super::client::{Client, Endpoint, Question};
 use super::{Check, ExpectedPage, Proof};
 use crate::model::Identifier;
 use crate::web_server::copy::Copy;
-use crate::web_server::needs::Needs;
+use crate::web_server::needs::{Needs, guard};
 use crate::web_server::plan::{Outcome, Scope, redirects_in, tls_owners};
 use crate::web_server::sites::{ANY, Address, Group, HTTP_PORT, HTTPS_PORT, Layout, Serving, Site};
 use crate::web_server::wanted::Wanted;
@@ -96,7 +96,13 @@ impl Edited<'_> {
             if serving.group.listen.is_tls && wanted.is_used_by(site) {
                 certificates.clone_from(&site.certificates);
             }
-            for endpoint in endpoints(self.new, serving.group) {
+            let mut reached = endpoints(self.new, serving.group);
+            if let Some(host) = guard::reach(self.new, new, name, serving) {
+                reached.truncate(1);
+                reached[0].host = host;
+            }
+
+            for endpoint in reached {
                 for path in &paths {
                     let question = Question {
                         endpoint: endpoint.clone(),

@@ -6,6 +6,7 @@ mod daily;
 mod generated;
 mod large;
 mod nginx_shapes;
+mod redirects;
 mod removal;
 mod rhel;
 pub mod scene;
