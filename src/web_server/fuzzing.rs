@@ -40,16 +40,17 @@ pub fn attach_and_detach(server: WebServer, folder: &Path) -> bool {
 pub(super) fn attached(server: WebServer, folder: &Path) -> Option<Draft> {
     let mut draft = Draft::new(server, &folder.join("main"), &Attached::default()).ok()?;
 
-    let toml = "issuer.ca = { directory = 'https://ca.test/dir', accept_terms = true }\n\
-                certificate.web.names = ['a.test', 'www.a.test']";
-    let config = config::parse(toml, folder).ok().unwrap();
-    let mut wanted: Vec<_> = config
+    let toml = format!(
+        "issuer.ca = {{ directory = 'https://ca.test/dir', accept_terms = true }}\n\
+         certificate.web = {{ names = ['a.test', 'www.a.test'], web_server = '{}', redirect = true }}",
+        server.name()
+    );
+    let config = config::parse(&toml, folder).ok().unwrap();
+    let wanted: Vec<_> = config
         .certificates
         .values()
         .map(|certificate| Wanted::new(certificate, &config.state_dir, &draft.layout))
         .collect();
-
-    wanted[0].redirect = Some(true);
 
     let attach = Attach {
         dialect: &*dialect(server),

@@ -191,7 +191,6 @@ fn a_redirect_that_would_have_no_effect_is_refused() {
                 "not a known value",
                 "`nginx`",
             ),
-            ("[http01]\nredirect = true #!", "unknown key", ""),
         ],
     );
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::mark_pending;
-use crate::config::{Certificate, conf_d, own_webroot};
+use crate::config::{Certificate, own_webroot};
 use crate::jobs::Context;
 use crate::model::{CertificateName, Problem, Record, TargetId, Timestamp, WebServer};
 use crate::os::file::{self, Access};
@@ -17,7 +17,7 @@ use crate::plan::delivery::change;
 use crate::store::files::StateDir;
 use crate::web_server::{self, TEST_TOKEN};
 
-/// In `conf.d`, the certificates that `add` or `attach` is at work on, for as long as it locks that folder.
+/// In `conf.d`, the certificates that `add` is at work on, for as long as it locks that folder.
 pub const ATTACHING_FILE: &str = ".attaching";
 /// A wildcard may serve hundreds of sites, and every record is kept in memory.
 const NOTES_STORED: usize = 10;
@@ -74,13 +74,9 @@ fn write_test_token(webroot: &Path, token: &Path) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Whether a command is on its way to the site's TLS lines. It blocks.
+/// Whether an `add` is on its way to the site's TLS lines. It blocks.
 pub(super) fn is_being_attached(certificate: &Certificate) -> bool {
-    // It is declared in `conf.d`, or in the main file.
-    let mut list = certificate.file.with_file_name(ATTACHING_FILE);
-    if !list.exists() {
-        list = conf_d(&certificate.file).join(ATTACHING_FILE);
-    }
+    let list = certificate.file.with_file_name(ATTACHING_FILE);
     let Ok(names) = file::read_text(&list, CONFIG_LIMIT) else {
         return false;
     };

@@ -131,8 +131,14 @@ mod tests {
 
     #[test]
     fn a_target_misses_an_optional_name_once_that_is_required() {
-        for (keys, is_missed) in [("optional = true", false), ("", true)] {
-            let web = declared(keys);
+        for is_missed in [false, true] {
+            let mut web = declared("");
+            if !is_missed {
+                let certificate = Arc::make_mut(&mut web.certificate);
+                certificate
+                    .optional
+                    .extend(certificate.request.names.clone());
+            }
             let mut record = installed(&web.declaration, 1);
             let files = record.deliveries.entry(TargetId::Files).or_default();
             files.lacks_optional = web.certificate.request.names.clone();
