@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::modules::{Module, has_module};
-use super::redirects::{CHALLENGES, with_exception};
+use super::redirects::{CHALLENGES, keeping_escapes, with_exception};
+use super::self_redirects;
 use super::sites::is_on;
 use crate::model::Identifier;
 use crate::web_server::editor::{
@@ -68,12 +69,22 @@ pub(super) fn add_route(editor: &mut Editor<'_>, site: &Site) {
     editor.at_top(host, lines);
 
     let top_level = host.directives();
+    let loops = self_redirects(host, &editor.wanted.names());
     for node in host.descendants() {
         let Some(line) = with_exception(node) else {
             continue;
         };
-        let rewrite_wins = uses_rewrite && top_level.iter().any(|other| other.is(node));
-        if !rewrite_wins {
+        let is_at_top = top_level.iter().any(|other| other.is(node));
+        if uses_rewrite && is_at_top {
+            continue;
+        }
+
+        // A loop must stay one line, for a TLS copy to leave it out.
+        let is_loop = loops.iter().any(|other| other.is(node));
+        if is_at_top && !is_loop && node.name != "redirectmatch" {
+            let own_line = editor.layout.files.text_of(node);
+            editor.replace(node, keeping_escapes(&line, own_line));
+        } else {
             editor.replace(node, vec![line]);
         }
     }

@@ -49,6 +49,17 @@ pub(super) fn with_exception(node: &Node) -> Option<String> {
     ))
 }
 
+/// `RedirectMatch` does not escape a `?` or `#` of the path again, as `Redirect` does. So the
+/// operator's own line still takes such a path. `line` is what [`with_exception`] gives.
+pub(super) fn keeping_escapes(line: &str, own_line: &str) -> Vec<String> {
+    vec![
+        line.replacen("(.*)\" ", "([^?#]*)$\" ", 1),
+        "<If \"%{REQUEST_URI} =~ /[?#]/\">".into(),
+        own_line.to_owned(),
+        "</If>".into(),
+    ]
+}
+
 /// An expression that we cannot run may match, unless it has the exception already.
 fn may_match_challenges(expression: &str) -> bool {
     if expression.contains("(?!/\\.well-known") {

@@ -55,7 +55,7 @@ pub struct Case {
     pub local: Vec<&'static Part>,
     pub whole_site: &'static Part,
     pub own_redirect: Option<&'static Part>,
-    /// Only then may `add` refuse.
+    /// `add` may refuse it.
     pub is_hostile: bool,
     pub has_tls: bool,
     pub has_ipv6: bool,
@@ -150,6 +150,16 @@ impl Case {
             Some(redirect) if !self.has_tls => redirect.status,
             _ => self.whole_site.status,
         }
+    }
+
+    /// `add` may also refuse these, since no copy of them could answer as they do.
+    pub fn is_beyond_a_copy(&self) -> bool {
+        let names = self.names.text;
+        // For an expression, `$server_name` is the expression's own text.
+        let shows_expression = names.contains('~') && self.local_text().contains("$server_name");
+        // In Apache, a copy before the default site would be the default.
+        let may_hide_copy = self.has_tls && names.contains("ServerAlias *");
+        shows_expression || may_hide_copy
     }
 
     pub fn local_text(&self) -> String {

@@ -112,7 +112,8 @@ impl<'a> Runner<'a> {
         stock.assert_tree(&tree);
         assert_eq!(declarations(&host), declared, "conf.d has changed");
         assert_none_remain(|| self.differences(&case, &before));
-        assert!(case.is_hostile, "an ordinary site was refused: {reason}");
+        let may_refuse = case.is_hostile || case.is_beyond_a_copy();
+        assert!(may_refuse, "an ordinary site was refused: {reason}");
         Outcome::Refused(reason)
     }
 
