@@ -35,23 +35,12 @@ pub(super) async fn roll_back(
     }
     rollback::check_no_arrival(&record)?;
 
+    // An installation deletes old revisions under this lock.
+    let lock = cx.ledgers.lock(name.clone()).await;
     let folder = cx.state.folder(name);
     let seen = record.clone();
     let revocations = cx.store.revocations();
-    let state = cx.state.clone();
-    let certificate = managed.certificate.clone();
-    let check_chain = move |issued: &Issued, chain: &Chain| -> Result<(), Problem> {
-        let Some(certificate) = &certificate else {
-            return Ok(());
-        };
-        // The check of a chain lets an unknown private root pass, but this one may have leaked.
-        if bundle::has_lost_root(&state, certificate, &issued.directory, chain) {
-            return Err(Problem::new(
-                "the root that signed it is no longer its issuer's",
-            ));
-        }
-        Ok(chains::path_of(&state, certificate, issued, chain, now).check()?)
-    };
+    let check_chain = chain_check(cx, managed);
     let to = cx
         .read_blocking(move || {
             find_revision(
@@ -81,15 +70,38 @@ pub(super) async fn roll_back(
     let in_store = cx
         .store
         .try_update(name, Durability::Now, |draft| switch.apply(draft));
-    owned::change_ledger(
+    owned::change_locked_ledger(
         cx,
         name,
+        lock,
         |ledger| ledger.rollback = switch.rollback,
         in_store,
     )
     .await?;
 
     Ok(CommandOutcome::line(announce(name, revision, &switch)))
+}
+
+fn chain_check(
+    cx: &Context,
+    managed: &ManagedCertificate,
+) -> impl Fn(&Issued, &Chain) -> Result<(), Problem> + use<> {
+    let state = cx.state.clone();
+    let certificate = managed.certificate.clone();
+    let now = cx.now();
+
+    move |issued, chain| {
+        let Some(certificate) = &certificate else {
+            return Ok(());
+        };
+        // The check of a chain lets an unknown private root pass, but this one may have leaked.
+        if bundle::has_lost_root(&state, certificate, &issued.directory, chain) {
+            return Err(Problem::new(
+                "the root that signed it is no longer its issuer's",
+            ));
+        }
+        Ok(chains::path_of(&state, certificate, issued, chain, now).check()?)
+    }
 }
 
 fn announce(name: &CertificateName, revision: Revision, switch: &Switch) -> String {

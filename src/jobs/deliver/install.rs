@@ -111,7 +111,7 @@ async fn has_unknown_revision(cx: &Context, folder: Folder, counter: Revision) -
 }
 
 /// Returns the stamp of the files as they were left, and the certificate that they hold. `None` if
-/// the first revision has overtaken the placeholder.
+/// the first revision has overtaken the placeholder, or a rollback the revision.
 async fn write_folder(
     cx: &Context,
     certificate: &Arc<Certificate>,
@@ -123,8 +123,12 @@ async fn write_folder(
     let record = record.clone();
 
     cx.save_owned(&certificate.name).await?;
-    // A rename copies its revisions under this lock.
+    // A rename copies its revisions under this lock, and a rollback chooses one.
     let _lock = cx.ledgers.lock(certificate.name.clone()).await;
+    if cx.store.record(&certificate.name).owned.rollback != record.owned.rollback {
+        return Ok(None);
+    }
+
     cx.write_blocking(move || {
         if record.current.is_none() {
             if folder.highest_revision()? > record.counter {

@@ -58,6 +58,17 @@ pub async fn change_ledger(
     in_store: impl Future<Output = Result<(), StoreError>>,
 ) -> Result<(), Problem> {
     let lock = cx.ledgers.lock(name.clone()).await;
+    change_locked_ledger(cx, name, lock, in_file, in_store).await
+}
+
+/// For a caller that has taken the certificate's lock in `cx.ledgers`.
+pub async fn change_locked_ledger<Lock>(
+    cx: &Context,
+    name: &CertificateName,
+    lock: Lock,
+    in_file: impl FnOnce(&mut OwnedResources),
+    in_store: impl Future<Output = Result<(), StoreError>>,
+) -> Result<(), Problem> {
     let folder = cx.state.folder(name);
     let mut record = Record::clone(&cx.store.record(name));
     in_file(&mut record.owned);
