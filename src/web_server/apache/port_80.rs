@@ -198,24 +198,40 @@ pub(in crate::web_server) fn redirect_all() -> Vec<String> {
     ]
 }
 
-/// Inside `<If>`, a redirect comes after the proxy and the password, unless those are turned off.
+/// A redirect without a path comes before all but the proxy, but it does not escape a `?` or `#` of
+/// the path again. One with a path does. That takes no variable, and comes after the password.
 fn alias_redirect(layout: &Layout, redirect: &Redirect, names: &[Identifier]) -> Vec<String> {
     let port = port_suffix(redirect.tls_port);
-    let all = condition(layout, redirect, names);
-    let mut lines = vec![format!("SetEnvIfExpr \"{all}\" no-proxy")];
+    let mut lines = vec![format!(
+        "SetEnvIfExpr \"{}\" no-proxy",
+        condition(layout, redirect, names)
+    )];
+    let is_exact = |name: &&Identifier| !name.is_wildcard() && !name.is_address();
+    let (exact, others): (Vec<_>, Vec<_>) = names.iter().partition(is_exact);
 
-    for name in names {
-        // Only the form with a path keeps an escaped `?` as it is, and it takes no variable.
-        let target = match name {
-            Identifier::Dns(host) if !name.is_wildcard() => format!("/ https://{host}{port}/"),
-            _ => format!("\"https://%{{SERVER_NAME}}{port}%{{REQUEST_URI}}\""),
-        };
-        lines.push(format!("<If \"{}\">", condition(layout, redirect, [name])));
+    for (names, test) in [(&exact, " && %{REQUEST_URI} !~ /[?#]/"), (&others, "")] {
+        if !names.is_empty() {
+            let condition = condition(layout, redirect, names.iter().copied());
+            lines.extend([
+                format!("<If \"{condition}{test}\">"),
+                format!(
+                    "    Redirect permanent \"https://%{{SERVER_NAME}}{port}%{{REQUEST_URI}}\""
+                ),
+                "</If>".into(),
+            ]);
+        }
+    }
+
+    for name in exact {
+        let condition = condition(layout, redirect, [name]);
+        lines.push(format!(
+            "<If \"{condition} && %{{REQUEST_URI}} =~ /[?#]/\">"
+        ));
         lines.push("    Require all granted".into());
         if has_module(layout, "access_compat") {
             lines.push("    Satisfy any".into());
         }
-        lines.push(format!("    Redirect permanent {target}"));
+        lines.push(format!("    Redirect permanent / https://{name}{port}/"));
         lines.push("</If>".into());
     }
     lines
