@@ -8,6 +8,7 @@ use crate::web_server::marks::Kind;
 use crate::web_server::sites::{Layout, Site};
 use crate::web_server::tree::Node;
 
+/// The variables for the site's own host.
 const HOST_VARIABLES: [&str; 8] = [
     "$host",
     "${host}",
@@ -21,17 +22,13 @@ const HOST_VARIABLES: [&str; 8] = [
 
 /// Whether a redirect to this target would send a TLS request for one of the names back to the
 /// same site.
-pub(in crate::web_server) fn leads_to_itself(
-    target: &str,
-    host_variables: &[&str],
-    names: &[Identifier],
-) -> bool {
+pub(in crate::web_server) fn leads_to_itself(target: &str, names: &[Identifier]) -> bool {
     let target = target.to_ascii_lowercase();
     let Some(rest) = target.strip_prefix("https://") else {
         return false;
     };
     let host = rest.split(['/', '$', '%', ':']).next().unwrap_or_default();
-    host_variables
+    HOST_VARIABLES
         .iter()
         .any(|variable| rest.starts_with(variable))
         || names.iter().any(|name| name.to_string() == host)
@@ -44,7 +41,7 @@ pub(in crate::web_server) fn redirects_to_https(layout: &Layout, site: &Site) ->
         let region = layout.files.region_of(node);
         let mut args = node.args.iter();
         region.is_none_or(|region| region.mark.kind != Kind::Redirect)
-            && args.any(|arg| leads_to_itself(arg, &HOST_VARIABLES, &names))
+            && args.any(|arg| leads_to_itself(arg, &names))
     })
 }
 

@@ -15,17 +15,6 @@ use crate::web_server::wanted::Wanted;
 
 /// What the directives that can redirect begin with, in both servers.
 const REDIRECTS: [&str; 3] = ["return", "rewrite", "redirect"];
-/// What the variables for the site's own host begin with, in both servers.
-const HOST_VARIABLES: [&str; 8] = [
-    "$host",
-    "${host}",
-    "$http_host",
-    "${http_host}",
-    "$server_name",
-    "${server_name}",
-    "%{server_name}",
-    "%{http_host}",
-];
 
 /// Undoes the edits of `owners`. One of the `others` that relied on their lines gets its own.
 /// Returns warnings.
@@ -140,7 +129,7 @@ fn dead_redirects(layout: &Layout, names: &[Identifier]) -> Vec<Problem> {
 
 /// Whether the operator wrote it, and it leads to the request's host or one of `names` over HTTPS.
 fn is_own_redirect(layout: &Layout, node: &Node, names: &[Identifier]) -> bool {
-    let leads_there = |arg: &String| leads_to_itself(arg, &HOST_VARIABLES, names);
+    let leads_there = |arg: &String| leads_to_itself(arg, names);
     let region = layout.files.region_of(node);
     REDIRECTS.iter().any(|start| node.name.starts_with(start))
         && node.args.iter().any(leads_there)
